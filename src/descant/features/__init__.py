@@ -1,0 +1,1 @@
+"""Filterbanks and augmentation, batched on the training device."""

@@ -1,0 +1,50 @@
+"""What is done to training audio to vary it."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from descant.settings import Settings
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Speed = Annotated[float, Field(ge=0.5, le=2)]
+Decibels = Annotated[float, Field(ge=-50, le=100)]
+
+
+class AugmentSettings(Settings):
+    speeds: tuple[Speed, ...] = Field((0.9, 1.0, 1.1), min_length=1, max_length=32)
+    """Playback speeds, of which each utterance gets one per epoch."""
+    noise: Path | None = None
+    """A manifest of noise recordings to mix in."""
+    noise_probability: Share = 0.5
+    """Share of the utterances that get noise."""
+    snr_db: tuple[Decibels, Decibels] = (10.0, 20.0)
+    """Lowest and highest signal-to-noise ratio."""
+    rir: Path | None = None
+    """A manifest of room impulse responses."""
+    rir_probability: Share = 0.5
+    """Share of the utterances that are reverberated."""
+    time_warp: int = Field(80, ge=0, le=10000)
+    """Furthest that the time warp moves a frame; 0 turns it off."""
+    mask_probability: Share = 0.9
+    """Share of the utterances that are masked and, in a separate draw, time-warped."""
+    frequency_masks: int = Field(2, ge=0, le=100)
+    """Number of frequency masks."""
+    frequency_mask_bins: int = Field(27, ge=0, le=256)
+    """A frequency mask is narrower than this."""
+    time_masks: int = Field(10, ge=0, le=100)
+    """Most time masks in one utterance."""
+    time_mask_frames: int = Field(100, ge=0, le=10000)
+    """A time mask is shorter than this."""
+    time_mask_share: Share = 0.15
+    """Largest share of an utterance that its time masks cover."""
+    masks_after: Share = 0.0
+    """Share of the run that passes before masks and the time warp begin."""
+
+    @field_validator("snr_db")
+    @classmethod
+    def _lowest_first(cls, snr_db: tuple[float, float]) -> tuple[float, float]:
+        if snr_db[0] > snr_db[1]:
+            raise ValueError(f"the lowest ratio comes first: write [{snr_db[1]:g}, {snr_db[0]:g}]")
+        return snr_db
