@@ -1,0 +1,61 @@
+"""tokens.txt: a piece and its id on each line, as k2 and sherpa-onnx have it."""
+
+import codecs
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from descant.errors import DescantError
+
+MAX_FILE_BYTES = 64 << 20
+_ENTRY = re.compile(r"\s*(\S+)\s+([0-9]{1,9})\s*")
+_REMEDY = "Restore the file from a good copy. Each line holds a piece, a space and an id; ids count up from 0."
+
+
+def write_token_table(path: Path, pieces: Sequence[str]) -> None:
+    path.write_text("".join(f"{piece} {token}\n" for token, piece in enumerate(pieces)), "utf-8", newline="\n")
+
+
+def read_token_table(path: Path) -> list[str]:
+    """The pieces, in the order of their ids."""
+    piece_of: dict[int, str] = {}
+    seen: set[str] = set()
+    for number, line in enumerate(_read_text(path).splitlines(), 1):
+        if not line.strip():
+            continue
+        entry = _ENTRY.fullmatch(line)
+        if not entry:
+            raise DescantError(f"{path}, line {number}: expected a piece and its id, found {line[:40]!r}.", _REMEDY)
+        piece, token = entry[1], int(entry[2])
+        if token in piece_of or piece in seen:
+            repeated = f"id {token}" if token in piece_of else f"piece {piece[:40]!r}"
+            raise DescantError(f"{path}, line {number}: {repeated} appears for the second time.", _REMEDY)
+        piece_of[token] = piece
+        seen.add(piece)
+    if not piece_of:
+        raise DescantError(f"{path} is empty.", _REMEDY)
+    try:
+        return [piece_of[token] for token in range(len(piece_of))]
+    except KeyError as missing:
+        raise DescantError(f"{path} has no piece for id {missing}.", _REMEDY) from None
+
+
+def read_tokenizer_file(path: Path) -> bytes:
+    """The bytes of a token table or a SentencePiece model."""
+    remedy = "Check the path. A tokenizer is a SentencePiece model or a tokens.txt, and is saved with each model."
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise DescantError(f"Cannot read the tokenizer file {path}: {error.strerror}.", remedy) from None
+    if len(content) > MAX_FILE_BYTES:
+        raise DescantError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, too large for a tokenizer.", remedy)
+    return content
+
+
+def _read_text(path: Path) -> str:
+    content = read_tokenizer_file(path)
+    try:
+        return content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise DescantError(f"{path} is not UTF-8 text (byte {error.start}).", "Save it as UTF-8.") from None
