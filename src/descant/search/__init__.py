@@ -1,0 +1,1 @@
+"""Searches for the best transcript, batched on the device."""
