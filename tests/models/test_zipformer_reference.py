@@ -6,12 +6,12 @@ import pytest
 import torch
 from safetensors import safe_open
 from torch.nn import functional
+from zipformer_reference import controls_with_all_edits, reference_json, reference_model, reference_tensors
 
 from descant.models.recogniser import ModelSettings, Recogniser
 from descant.models.zipformer import edits
 from descant.models.zipformer.attention import position_code
 from descant.models.zipformer.swoosh import swoosh_left, swoosh_right
-from zipformer_reference import controls_with_all_edits, reference_json, reference_model, reference_tensors
 
 
 @pytest.fixture(scope="module")

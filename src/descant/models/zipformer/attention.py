@@ -59,8 +59,8 @@ class AttentionWeights(nn.Module):
         if not self.skip_positions.fires(frames.controls):
             position_keys = self.linear_pos(positions).T.unflatten(0, (self.heads, -1))
             by_offset = _by_head(position_queries, self.heads).flatten(1, 2) @ position_keys
-            scores = scores + _by_key(by_offset.unflatten(1, x.shape[:2]))
-        scores = scores + torch.where(frames.valid[:, None], 0, -math.inf).to(scores.dtype)
+            scores += _by_key(by_offset.unflatten(1, x.shape[:2]))
+        scores += torch.where(frames.valid[:, None], 0, -math.inf)
         return self.penalise(scores, frames).softmax(-1, dtype=scores.dtype)
 
 

@@ -1,12 +1,46 @@
-"""Depthwise convolution with the channels last."""
+"""Depthwise convolution with the channels last.
 
+On a CPU, oneDNN's vectorised weight gradient takes kernels of any height but at most three columns; wider ones
+fall back on code that is several times slower. So time runs down the height, and wide kernels are cut into strips.
+"""
+
+from typing import Any
+
+import torch
 from torch import Tensor
 from torch.nn import functional
 
+STRIP_WIDTH = 3
+
 
 def depthwise_conv(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Convolve x (N, A, B, D) with weight (D, 1, a, b), a and b odd, padding with zeros to keep the shape."""
-    padding = (weight.shape[2] // 2, weight.shape[3] // 2)
-    return functional.conv2d(x.permute(0, 3, 1, 2), weight, bias, padding=padding, groups=len(weight)).permute(
-        0, 2, 3, 1
-    )
+    """Convolve x (N, T, F, D) with weight (D, 1, t, f), t and f odd, padding with zeros to keep the shape."""
+    in_strips = x.is_cpu and weight.shape[3] > STRIP_WIDTH
+    convolve = _ConvolveWithStrips.apply if in_strips else _convolve
+    return convolve(x.permute(0, 3, 1, 2), weight, bias).permute(0, 2, 3, 1)
+
+
+def _convolve(image: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    channels, _, height, width = weight.shape
+    return functional.conv2d(image, weight, bias, padding=(height // 2, width // 2), groups=channels)
+
+
+class _ConvolveWithStrips(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, image: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(image, weight)
+        return _convolve(image, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        image, weight = (saved.to(grad.dtype) for saved in ctx.saved_tensors)  # as autocast had them
+        channels, _, height, width = weight.shape
+        padded = functional.pad(image, (width // 2, width // 2))
+        strips = []
+        for start in range(0, width, STRIP_WIDTH):
+            columns = min(STRIP_WIDTH, width - start)
+            seen = padded.narrow(3, start, image.shape[3] + columns - 1)
+            shape = (channels, 1, height, columns)
+            strips.append(torch.nn.grad.conv2d_weight(seen, shape, grad, padding=(height // 2, 0), groups=channels))
+        grad_bias = grad.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None
+        return _convolve(grad, weight.flip(2, 3)), torch.cat(strips, dim=3), grad_bias

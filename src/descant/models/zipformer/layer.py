@@ -46,7 +46,7 @@ class Convolution(nn.Module):
     def forward(self, x: Tensor, frames: Frames) -> Tensor:
         values, gate = self.in_proj(x).chunk(2, dim=-1)
         x = scaled(values * self.edit_gate(gate, frames).sigmoid(), frames.valid[..., None])
-        x = depthwise_conv(x[:, None], self.depthwise_conv.weight[:, :, None], self.depthwise_conv.bias).squeeze(1)
+        x = depthwise_conv(x[:, :, None], self.depthwise_conv.weight[..., None], self.depthwise_conv.bias).squeeze(2)
         return self.out_proj(swoosh_right(self.edit_convolved(x, frames)))
 
 
