@@ -1,0 +1,148 @@
+"""A manifest as a memory-mapped table, cached on disk."""
+
+import dataclasses
+import hashlib
+import logging
+import operator
+import os
+import re
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from descant import pulse
+from descant.data.cache import Notes, cache_folder, cached
+from descant.data.readers import Manifest, ManifestError, chunks, read_entries
+from descant.data.utterance import Utterance
+
+__all__ = ["Index", "Utterance"]
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+"""Raise this when the columns change, or when a reader comes to read the same manifest differently."""
+
+_CHUNK_ROWS = 16384
+_PERTURBED_ID = re.compile(r"^sp[01]\.\d+-|_sp[01]\.\d+")
+_ARROW_TYPES: dict[object, pa.DataType] = {str: pa.large_string(), float: pa.float64(), int: pa.int16()}
+_SCHEMA = pa.schema([(field.name, _ARROW_TYPES[field.type]) for field in dataclasses.fields(Utterance)])
+_NAMES: list[str] = _SCHEMA.names
+
+
+class Index:
+    """The utterances of a manifest, by row. Safe to read from several threads."""
+
+    def __init__(self, manifest: Path, file: Path, notes: Notes) -> None:
+        self.path = manifest
+        self.fingerprint: str = notes["fingerprint"]
+        """A digest of every column but the paths, so the same wherever the corpus lies."""
+        self.already_perturbed: bool = notes["already_perturbed"]
+        """Whether the manifest holds speed-perturbed copies."""
+        self._file = file
+        self._table = pa.ipc.open_file(pa.memory_map(str(file))).read_all()
+        self._chunks = [batch.columns for batch in self._table.to_batches()]
+
+    @classmethod
+    def open(cls, manifest: Path, root: Path | None = None) -> "Index":
+        """Read a manifest of any form, or its cached table. Relative audio paths are tried under `root` first."""
+        source = Manifest(manifest, root)
+        return cached(
+            cache_folder()
+            / f"index-v{FORMAT_VERSION}"
+            / _short_digest(f"{source.path}\0{source.given_root}")
+            / "rows.arrow",
+            build=lambda file: _build(source, file),
+            is_current=lambda notes: source.is_unchanged_since(notes["inputs"]),
+            load=lambda file, notes: cls(source.path, file, notes),
+        )
+
+    def __len__(self) -> int:
+        return self._table.num_rows
+
+    def __getitem__(self, row: int) -> Utterance:
+        chunk, place = divmod(range(len(self))[row], _CHUNK_ROWS)
+        columns = zip(_NAMES, self._chunks[chunk], strict=True)
+        return Utterance(**{name: column[place].as_py() for name, column in columns})
+
+    def __iter__(self) -> Iterator[Utterance]:
+        for batch in self._table.to_batches():
+            pulse.beat()
+            yield from (Utterance(**row) for row in batch.to_pylist())
+
+    @cached_property
+    def durations(self) -> np.ndarray:
+        """Seconds, float64, by row. 0 where the manifest gives none and the file's header cannot be read."""
+        # A file of its own, because the kernel maps whole neighbourhoods of the table's pages when a column is read.
+        return self.derived("index.durations", self._table["duration"].to_numpy)
+
+    def texts(self) -> Iterator[list[str]]:
+        """The transcripts in row order, a chunk at a time."""
+        for chunk in self._table["text"].chunks:
+            pulse.beat()
+            yield chunk.to_pylist()
+
+    def derived(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """A read-only array that depends only on this index and `name`, computed by the first process to ask."""
+
+        def build(file: Path) -> Notes:
+            with file.open("wb") as stream:
+                np.save(stream, compute(), allow_pickle=False)
+            return {"name": name, "fingerprint": self.fingerprint}
+
+        return cached(
+            self._file.with_name(f"{_short_digest(name)}.npy"),
+            build=build,
+            is_current=lambda notes: notes["fingerprint"] == self.fingerprint,
+            load=lambda file, _: np.asarray(np.load(file, mmap_mode="r")),
+        )
+
+
+def _build(manifest: Manifest, file: Path) -> Notes:
+    digest = hashlib.sha256()
+    already_perturbed = False
+    rows = 0
+    pulse.beat(f"indexing {manifest.path}")
+    with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, _SCHEMA) as writer:
+        for utterances in chunks(_utterances(manifest), _CHUNK_ROWS):
+            columns = {name: list(map(operator.attrgetter(name), utterances)) for name in _NAMES}
+            batch = pa.record_batch(columns, schema=_SCHEMA)
+            writer.write_batch(batch)
+            for name in _NAMES:
+                if name != "source":
+                    digest.update(_canonical_bytes(columns[name]))
+            already_perturbed = already_perturbed or any(map(_is_perturbed, utterances))
+            rows += len(utterances)
+            if rows % (64 * _CHUNK_ROWS) == 0:
+                log.info("Indexing %s: %s utterances so far.", manifest.path, f"{rows:,}")
+    under = f"; audio paths are relative to {manifest.root}" if manifest.root else ""
+    log.info("Indexed %s utterances of %s%s.", f"{rows:,}", manifest.path, under)
+    return {"fingerprint": digest.hexdigest()[:32], "already_perturbed": already_perturbed, "inputs": manifest.inputs()}
+
+
+def _utterances(manifest: Manifest) -> Iterator[Utterance]:
+    for entry in read_entries(manifest):
+        if not isinstance(entry, ManifestError):
+            yield entry.utterance
+        elif entry.is_warning:
+            log.warning("%s", entry.problem)
+        else:
+            raise entry
+    manifest.report_unreadable()
+
+
+def _canonical_bytes(column: list) -> bytes:
+    if isinstance(column[0], str):
+        return np.fromiter(map(len, column), "<i8").tobytes() + "".join(column).encode()
+    return np.array(column, "<f8").tobytes()
+
+
+def _is_perturbed(utterance: Utterance) -> bool:
+    """By its speed, or by the id that Kaldi and Lhotse give a copy, which may have been written out as plain audio."""
+    return utterance.speed != 1 or _PERTURBED_ID.search(utterance.id) is not None
+
+
+def _short_digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:24]

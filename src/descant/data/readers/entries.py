@@ -1,0 +1,53 @@
+"""What a reader yields: an utterance with its place in the manifest, or the fault found there."""
+
+import math
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from descant.data.utterance import Utterance
+from descant.errors import DescantError
+
+TO_THE_END = math.inf
+"""The duration of an utterance that lasts until its file ends. It is filled in from the file's header."""
+
+MAX_SECONDS = 1e7
+MIN_SPEED, MAX_SPEED = 0.1, 10.0
+MAX_VOLUME = 1e3
+MAX_CHANNEL = 1023
+
+
+class Place(NamedTuple):
+    file: Path
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}" if self.line else str(self.file)
+
+
+class Entry(NamedTuple):
+    place: Place
+    utterance: Utterance
+    if_repeated: Literal["refuse", "number", "drop"] = "refuse"
+    """What to do when an earlier utterance has the same id."""
+
+
+class ManifestError(DescantError):
+    """A fault in a manifest. Readers yield those that spoil one line, and raise those that spoil the rest."""
+
+    def __init__(self, place: Place, cause: str, remedy: str = "", *, id: str = "", is_warning: bool = False) -> None:
+        super().__init__(f"{place}: {cause}", remedy or "Correct the line; `descant data check` lists every problem.")
+        self.place = place
+        self.cause = cause
+        self.id = id
+        self.is_warning = is_warning
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self.place, self.cause, self.remedy), self.__dict__
+
+
+def excerpt(value: object) -> str:
+    """A value as a message shows it: quoted, and short."""
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "an object"
+    shown = repr(value)
+    return shown if len(shown) <= 120 else f"{shown[:117]}..."

@@ -1,0 +1,132 @@
+"""Kaldi data directories."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from descant.data.readers.entries import MAX_SECONDS, TO_THE_END, Entry, ManifestError, Place, excerpt
+from descant.data.readers.lookup import Lookup
+from descant.data.readers.manifest import Manifest
+from descant.data.readers.pipes import Source, parse_command
+from descant.data.readers.sample import Sample
+from descant.data.utterance import Utterance
+
+NAME = "Kaldi data directories (with wav.scp)"
+
+_MEMBERS = ("wav.scp", "segments", "text", "utt2spk")
+_SEPARATOR = re.compile(r"[ \t]+")
+_ARCHIVE_OFFSET = re.compile(r"\.ark:\d+$")
+
+Tables = dict[str, Lookup]
+
+
+def recognises(sample: Sample) -> bool:
+    folder = sample.path.parent if sample.path.name in _MEMBERS and sample.path.is_file() else sample.path
+    return (folder / "wav.scp").is_file()
+
+
+def read(manifest: Manifest) -> Iterator[Entry | ManifestError]:
+    folder = manifest.folder
+    has_segments = manifest.watch(folder / "segments")
+    listing = folder / ("segments" if has_segments else "wav.scp")
+    with ExitStack() as stack:
+        tables: Tables = {}
+        for name in ["text", "utt2spk", *(["wav.scp"] if has_segments else ["utt2dur", "reco2dur"])]:
+            if manifest.watch(folder / name):
+                tables[name] = stack.enter_context(closing(Lookup(folder / name)))
+                for line in _keyed_lines(manifest, folder / name):
+                    yield from [line] if isinstance(line, ManifestError) else tables[name].add(*line)
+        listed = 0
+        for line in _keyed_lines(manifest, listing):
+            listed += 1
+            yield line if isinstance(line, ManifestError) else _entry(manifest, tables, *line)
+        if "text" in tables and (unused := len(tables["text"]) - listed) > 0:
+            cause = f"{unused} transcript(s) have no line in {listing.name}, and are not used"
+            yield ManifestError(Place(folder / "text"), cause, is_warning=True)
+
+
+def _keyed_lines(manifest: Manifest, file: Path) -> Iterator[tuple[str, Place, str] | ManifestError]:
+    for line in manifest.lines(file):
+        if isinstance(line, ManifestError):
+            yield line
+        else:
+            key, *rest = _SEPARATOR.split(line[1], maxsplit=1)
+            yield key, line[0], "".join(rest)
+
+
+def _entry(manifest: Manifest, tables: Tables, key: str, place: Place, rest: str) -> Entry | ManifestError:
+    try:
+        if "wav.scp" in tables:
+            recording, offset, duration = _segment(place, rest)
+            source_place, written = _require(tables["wav.scp"], recording, place)
+        else:
+            source_place, written, offset, duration = place, rest, 0.0, _declared_duration(tables, key)
+        source = _source(source_place, written)
+        speaker = tables["utt2spk"].get(key) if "utt2spk" in tables else None
+        utterance = Utterance(
+            id=key,
+            source=manifest.locate(source.path, source_place),
+            offset=offset,
+            duration=duration,
+            channel=source.channel,
+            speed=source.speed,
+            volume=source.volume,
+            text=_require(tables["text"], key, place)[1] if "text" in tables else "",
+            speaker=speaker[1] if speaker else "",
+        )
+    except ManifestError as error:
+        error.id = key
+        return error
+    return Entry(place, utterance)
+
+
+def _segment(place: Place, rest: str) -> tuple[str, float, float]:
+    """The recording, offset and duration."""
+    fields = _SEPARATOR.split(rest)
+    if len(fields) != 3:
+        raise ManifestError(
+            place, f"expected the fields `utterance recording start end`, found {len(fields) + 1} fields"
+        )
+    start = _seconds(place, "start", fields[1])
+    if re.fullmatch(r"-1(\.0*)?", fields[2]):
+        return fields[0], start, TO_THE_END
+    end = _seconds(place, "end", fields[2])
+    if end < start:
+        raise ManifestError(place, f'the field "end" ({end:g}) lies before "start" ({start:g})')
+    return fields[0], start, round(end - start, 9)
+
+
+def _declared_duration(tables: Tables, key: str) -> float:
+    for name in ("utt2dur", "reco2dur"):
+        if name in tables and (line := tables[name].get(key)):
+            return _seconds(line[0], "duration", line[1])
+    return TO_THE_END
+
+
+def _seconds(place: Place, name: str, written: str) -> float:
+    try:
+        seconds = float(written)
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds <= MAX_SECONDS:
+        raise ManifestError(place, f'the field "{name}" must be seconds, such as 1.25, not {excerpt(written)}')
+    return seconds
+
+
+def _source(place: Place, written: str) -> Source:
+    if not written:
+        raise ManifestError(place, "the line has an id but no path")
+    if written.endswith("|"):
+        return parse_command(written[:-1].rstrip(), place)
+    if _ARCHIVE_OFFSET.search(written):
+        cause = f"{excerpt(written)} points into a Kaldi archive"
+        raise ManifestError(place, cause, "Extract the audio to WAV or FLAC files, and list those.")
+    return Source(written)
+
+
+def _require(table: Lookup, key: str, place: Place) -> tuple[Place, str]:
+    if (line := table.get(key)) is None:
+        raise ManifestError(place, f"{excerpt(key)} has no line in {table.file}", "Add that line, or remove this one.")
+    return line

@@ -1,0 +1,95 @@
+"""The shell commands that Kaldi and Lhotse put in place of a path. The usual ones are understood; none is ever run."""
+
+import re
+import shlex
+from typing import NamedTuple
+
+from descant.data.readers.entries import MAX_CHANNEL, MAX_SPEED, MAX_VOLUME, MIN_SPEED, ManifestError, Place, excerpt
+from descant.data.utterance import DOWNMIX
+
+
+class Source(NamedTuple):
+    """A file as the manifest writes it, and what is done to its audio."""
+
+    path: str
+    channel: int = DOWNMIX
+    speed: float = 1.0
+    volume: float = 1.0
+
+
+# Options that change only the container, the rate or the messages, with the number of values that each takes.
+_FLAC_OPTIONS = dict.fromkeys(["--decode", "--stdout", "--silent", "--totally-silent"], 0)
+_SOX_OPTIONS = dict.fromkeys(["-t", "-r", "-b", "-e"], 1) | dict.fromkeys(["-q", "-D", "-G", "-R", "-V0", "-V1"], 0)
+_FFMPEG_OPTIONS = dict.fromkeys(["-v", "-loglevel", "-f", "-ar", "-acodec", "-c:a", "-ab", "-threads"], 1)
+_FFMPEG_OPTIONS |= dict.fromkeys(["-nostdin", "-hide_banner", "-y", "-vn"], 0)
+
+_QUOTED = re.compile(r"""'[^']*'|"[^"$`]*"|\\.""")
+_SHELL_SYNTAX = re.compile(r"[|;&<>$`()*?]")
+_MAX_CHARACTERS = 8192
+
+
+def parse_command(command: str, place: Place) -> Source:
+    try:
+        if len(command) > _MAX_CHARACTERS or _SHELL_SYNTAX.search(_QUOTED.sub("", command)):
+            raise ValueError
+        program, *words = shlex.split(command)
+        return {"flac": _flac, "sox": _sox, "ffmpeg": _ffmpeg}[program.rpartition("/")[2]](words)
+    except (ValueError, KeyError):
+        raise ManifestError(
+            place,
+            f"the command {excerpt(command)} is not one that can be read without running it",
+            "Commands in data files are never run. Write the audio to WAV or FLAC files and list those. Understood are "
+            "`flac -c -d -s F |`, `sox F -t wav [-r N] - [remix C] [speed X] [vol X] |` and `ffmpeg -i F -f wav - |`.",
+        ) from None
+
+
+def _flac(words: list[str]) -> Source:
+    (path,) = (word for word in _without(words, _FLAC_OPTIONS) if not re.fullmatch("-[cds]+", word))
+    return _source(path)
+
+
+def _sox(words: list[str]) -> Source:
+    path, output, *effects = _without(words, _SOX_OPTIONS, downmix="-c")
+    if output != "-":
+        raise ValueError
+    source = _source(path)
+    for effect, value in zip(effects[::2], effects[1::2], strict=True):
+        if effect == "remix" and source.channel == DOWNMIX and (value == "-" or 0 < int(value) <= MAX_CHANNEL + 1):
+            source = source._replace(channel=DOWNMIX if value == "-" else int(value) - 1)
+        elif effect == "speed" and MIN_SPEED <= source.speed * float(value) <= MAX_SPEED:
+            source = source._replace(speed=source.speed * float(value))
+        elif effect == "vol" and 0 <= source.volume * float(value) <= MAX_VOLUME:
+            source = source._replace(volume=source.volume * float(value))
+        elif effect != "rate":
+            raise ValueError
+    return source
+
+
+def _ffmpeg(words: list[str]) -> Source:
+    match _without(words, _FFMPEG_OPTIONS, downmix="-ac"):
+        case ["-i", path, "-" | "pipe:" | "pipe:1"]:
+            return _source(path)
+        case ["-i", path, "-map_channel", channel, "-" | "pipe:" | "pipe:1"] if re.fullmatch(r"0\.0\.\d{1,3}", channel):
+            return _source(path)._replace(channel=int(channel[4:]))
+    raise ValueError
+
+
+def _source(path: str) -> Source:
+    if not path or path.startswith("-"):
+        raise ValueError
+    return Source(path)
+
+
+def _without(words: list[str], options: dict[str, int], downmix: str = "") -> list[str]:
+    """The words that are left without these options and without a request for one channel."""
+    kept, position = [], 0
+    while position < len(words):
+        word = words[position]
+        if word in options:
+            position += options[word]
+        elif words[position : position + 2] == [downmix, "1"]:
+            position += 1
+        else:
+            kept.append(word)
+        position += 1
+    return kept

@@ -1,0 +1,106 @@
+"""JSON lines, and typed access to their fields with errors that name the line and the field."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from descant.data.readers.entries import MAX_SECONDS, ManifestError, Place, excerpt
+from descant.data.readers.manifest import Manifest, is_unicode
+
+Parsed = TypeVar("Parsed")
+
+
+class Record:
+    """One JSON object. A field that is null counts as absent; one without a default is required."""
+
+    __slots__ = ("_prefix", "fields", "place")
+
+    def __init__(self, fields: dict[str, Any], place: Place, prefix: str = "") -> None:
+        self.fields = fields
+        self.place = place
+        self._prefix = prefix
+
+    @classmethod
+    def parse(cls, place: Place, line: str) -> "Record":
+        try:
+            fields = json.loads(line)
+        except json.JSONDecodeError as error:
+            raise ManifestError(place, f"the line is not valid JSON: {error.msg} (column {error.colno})") from None
+        except RecursionError:
+            raise ManifestError(place, "the line is nested too deeply") from None
+        except ValueError:
+            raise ManifestError(place, "the line holds a number with too many digits") from None
+        if not isinstance(fields, dict):
+            raise ManifestError(place, f"the line must be a JSON object, not {excerpt(fields)}")
+        return cls(fields, place)
+
+    def __contains__(self, name: str) -> bool:
+        return self.fields.get(name) is not None
+
+    def first_of(self, names: tuple[str, ...]) -> str:
+        """The first of these alternative names that is present, or else the first."""
+        for name in names:
+            if self.fields.get(name) is not None:
+                return name
+        return names[0]
+
+    def text(self, name: str, default: str | None = None) -> str:
+        value = self.fields.get(name)
+        if type(value) is str and is_unicode(value) and (value or default is not None):
+            return value
+        if type(value) is int:
+            return str(value)
+        if value is None and default is not None:
+            return default
+        raise self.fault(name, "valid Unicode text" if value else "a string that is not empty")
+
+    def number(self, name: str, default: float | None = None, low: float = 0, high: float = MAX_SECONDS) -> float:
+        value = self.fields.get(name)
+        if (type(value) is float or type(value) is int) and low <= value <= high:
+            return float(value)
+        if value is None and default is not None:
+            return default
+        raise self.fault(name, f"a number from {low:,.10g} to {high:,.10g}" + ", without quotes" * (type(value) is str))
+
+    def integers(self, name: str) -> list[int]:
+        """A list of whole numbers, which may be written as a single number."""
+        value = self.fields.get(name)
+        values = value if isinstance(value, list) else [value]
+        if values and all(type(item) is int for item in values):
+            return values
+        raise self.fault(name, "a whole number or a list of them")
+
+    def child(self, name: str) -> "Record":
+        value = self.fields.get(name)
+        if not isinstance(value, dict):
+            raise self.fault(name, "an object")
+        return Record(value, self.place, f"{self._prefix}{name}.")
+
+    def children(self, name: str) -> list["Record"]:
+        values = self.fields[name] if name in self else []
+        if not isinstance(values, list) or not all(isinstance(value, dict) for value in values):
+            raise self.fault(name, "a list of objects")
+        return [Record(value, self.place, f"{self._prefix}{name}[{i}].") for i, value in enumerate(values)]
+
+    def fault(self, name: str, expected: str) -> ManifestError:
+        found = f"must be {expected}, not {excerpt(self.fields[name])}" if name in self else "is missing"
+        return ManifestError(self.place, f'the field "{self._prefix}{name}" {found}')
+
+
+def parse_each(
+    manifest: Manifest, file: Path, parse: Callable[[Record], Iterable[Parsed]]
+) -> Iterator[Parsed | ManifestError]:
+    """What `parse` makes of each line of a JSON lines file. A bad line gives its error, and reading goes on."""
+    for line in manifest.lines(file):
+        if isinstance(line, ManifestError):
+            yield line
+            continue
+        record = None
+        try:
+            record = Record.parse(*line)
+            yield from parse(record)
+        except ManifestError as error:
+            if record and type(name := record.fields.get("id")) is str and is_unicode(name):
+                error.id = name
+            yield error
