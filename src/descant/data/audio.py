@@ -20,6 +20,7 @@ MAX_SHORTFALL_SECONDS = 0.25
 MAX_SURPLUS_SECONDS = 0.1
 """A file that is at most this much longer than an utterance that starts with it is read whole."""
 
+_MP3_RUN_UP_SECONDS = 0.5
 _UNKNOWN_FRAMES = 2**62  # libsndfile gives the largest integer for a stream without a length.
 _CONVERT = "Use WAV, FLAC, Ogg/Opus or MP3; convert other formats with ffmpeg."
 _CORRECT = "Correct the manifest, or replace the file."
@@ -75,9 +76,7 @@ def decode(utterance: Utterance) -> Decoded:
         if declared == 0:
             raise AudioError(f"the segment of {utterance.source} has no duration", _CORRECT)
         is_whole = start == 0 and file.frames <= declared + MAX_SURPLUS_SECONDS * rate
-        if start:
-            file.seek(start)
-        frames = file.read(file.frames if is_whole else min(declared, file.frames - start), "float32", always_2d=True)
+        frames = _read(file, start, file.frames if is_whole else min(declared, file.frames - start))
     if declared - len(frames) > min(MAX_SHORTFALL_SECONDS * rate, declared / 2):
         raise AudioError(
             f"{utterance.source} has only {len(frames) / rate:.2f} s of audio after {start / rate:.2f} s, "
@@ -98,6 +97,14 @@ def render(decoded: Decoded, utterance: Utterance, sample_rate: int, speed: floa
     if peak * utterance.volume > 1:
         return samples / np.float32(peak)
     return samples if utterance.volume == 1 else samples * np.float32(utterance.volume)
+
+
+def _read(file: soundfile.SoundFile, start: int, count: int) -> np.ndarray:
+    """(frames, channels). An MP3 frame borrows bits from earlier ones, so decoding needs a run-up after a seek."""
+    run_up = min(start, round(_MP3_RUN_UP_SECONDS * file.samplerate)) if file.format == "MP3" else 0
+    if start > run_up:
+        file.seek(start - run_up)
+    return file.read(run_up + count, "float32", always_2d=True)[run_up:]
 
 
 def _to_mono(frames: np.ndarray, channel: int) -> np.ndarray:
@@ -137,4 +144,4 @@ def _explain(source: str, library_message: str) -> AudioError:
         return AudioError(f"{source} cannot be opened: permission denied", "Make the file readable.")
     if status.st_size == 0:
         return AudioError(f"{source} is empty", "Replace the file.")
-    return AudioError(f"{source} is not audio that can be decoded ({library_message.rstrip('.')})", _CONVERT)
+    return AudioError(f"{source} is damaged or is not audio ({library_message.rstrip('.')})", _CONVERT)

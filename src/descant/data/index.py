@@ -17,6 +17,7 @@ from descant import pulse
 from descant.data.cache import Notes, cache_folder, cached
 from descant.data.readers import Manifest, ManifestError, chunks, read_entries
 from descant.data.utterance import Utterance
+from descant.errors import DescantError
 
 __all__ = ["Index", "Utterance"]
 
@@ -129,7 +130,7 @@ def _utterances(manifest: Manifest) -> Iterator[Utterance]:
         elif entry.is_warning:
             log.warning("%s", entry.problem)
         else:
-            raise entry
+            raise DescantError(entry.problem, f"{entry.remedy} `descant data check` lists every problem at once.")
     manifest.report_unreadable()
 
 

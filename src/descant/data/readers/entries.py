@@ -15,6 +15,8 @@ MIN_SPEED, MAX_SPEED = 0.1, 10.0
 MAX_VOLUME = 1e3
 MAX_CHANNEL = 1023
 
+_CORRECT = "Correct or remove the line."
+
 
 class Place(NamedTuple):
     file: Path
@@ -34,15 +36,14 @@ class Entry(NamedTuple):
 class ManifestError(DescantError):
     """A fault in a manifest. Readers yield those that spoil one line, and raise those that spoil the rest."""
 
-    def __init__(self, place: Place, cause: str, remedy: str = "", *, id: str = "", is_warning: bool = False) -> None:
-        super().__init__(f"{place}: {cause}", remedy or "Correct the line; `descant data check` lists every problem.")
+    def __init__(
+        self, place: Place, cause: str, remedy: str = _CORRECT, *, id: str = "", is_warning: bool = False
+    ) -> None:
+        super().__init__(f"{place}: {cause}", remedy)
         self.place = place
         self.cause = cause
         self.id = id
         self.is_warning = is_warning
-
-    def __reduce__(self) -> tuple:
-        return type(self), (self.place, self.cause, self.remedy), self.__dict__
 
 
 def excerpt(value: object) -> str:

@@ -44,7 +44,7 @@ def read(manifest: Manifest) -> Iterator[Entry | ManifestError]:
             yield line if isinstance(line, ManifestError) else _entry(manifest, tables, *line)
         if "text" in tables and (unused := len(tables["text"]) - listed) > 0:
             cause = f"{unused} transcript(s) have no line in {listing.name}, and are not used"
-            yield ManifestError(Place(folder / "text"), cause, is_warning=True)
+            yield ManifestError(Place(folder / "text"), cause, "Add their audio, or remove them.", is_warning=True)
 
 
 def _keyed_lines(manifest: Manifest, file: Path) -> Iterator[tuple[str, Place, str] | ManifestError]:

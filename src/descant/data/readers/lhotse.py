@@ -106,7 +106,7 @@ def _read_cuts(manifest: Manifest) -> Iterator[Entry | ManifestError]:
     yield from overhanging.values()
     if unsupervised and supervised:
         cause = f"{unsupervised} cut(s) have no supervision, and are not used"
-        yield ManifestError(Place(manifest.path), cause, is_warning=True)
+        yield ManifestError(Place(manifest.path), cause, "Supervise or remove them.", is_warning=True)
     elif unsupervised:  # Noise and room responses come like this.
         yield from (entry for entry in parse_each(manifest, manifest.path, parse_whole) if entry.place not in faults)
 
