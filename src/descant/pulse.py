@@ -1,17 +1,49 @@
 """Signs of life. Long work calls `beat` as it goes, so that supervision can tell slow from stalled."""
 
-_beats = 0
-_activity = "starting"
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+
+@dataclass
+class Pulse:
+    beats: int = 0
+    activity: str = "starting"
+    step: int | None = None
+    waiting: bool = False
+    """Blocked on other ranks or on the device, so not to blame for as long as another rank makes progress."""
+    waits: int = 0
+    """Waits begun so far. All ranks wait at the same points, so the lowest number is the furthest behind."""
+
+
+_pulse = Pulse()
 
 
 def beat(activity: str | None = None) -> None:
     """Record progress, and optionally what this process is doing now. Cheap, and callable from any thread."""
-    global _beats, _activity
-    _beats += 1  # A lost update between threads is harmless: only change is looked at.
-    if activity is not None:
-        _activity = activity
+    _pulse.beats += 1  # A lost update between threads is harmless: only change is looked at.
+    if activity is not None and threading.current_thread() is threading.main_thread():
+        _pulse.activity = activity
 
 
-def read() -> tuple[int, str]:
-    """The number of beats so far and the latest activity."""
-    return _beats, _activity
+def begin_step(step: int) -> None:
+    _pulse.step = step
+    beat("waiting for its audio")
+
+
+@contextmanager
+def waiting(activity: str) -> Iterator[None]:
+    before = _pulse.activity
+    _pulse.waits += 1
+    _pulse.waiting = True
+    beat(activity)
+    try:
+        yield
+    finally:
+        _pulse.waiting = False
+        beat(before)
+
+
+def read() -> Pulse:
+    return replace(_pulse)

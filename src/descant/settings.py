@@ -1,12 +1,86 @@
 """The base of all typed settings, which otherwise live beside the code they steer."""
 
-from pydantic import BaseModel, ConfigDict
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar, get_origin
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from descant.errors import DescantError
 
 
 class Settings(BaseModel):
     """One section of a recipe: immutable, and strict about unknown keys.
 
-    A validator refuses a bad combination by raising ValueError; the recipe loader adds the field's full name.
+    A validator refuses a bad combination by raising ValueError; `validate` adds the field's full name.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_one_value_for_a_list(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        lists = {name for name, field in cls.model_fields.items() if get_origin(field.annotation) is tuple}
+        return {
+            name: [value] if name in lists and isinstance(value, int | float) else value
+            for name, value in values.items()
+        }
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def validate(kind: type[S], values: Mapping[str, Any], source: str) -> S:
+    """Check `values`, and explain every bad one by its full name. `source` says where they came from."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        known = list(field_names(kind))
+        complaints: dict[str, str] = {}
+        for detail in error.errors():
+            name = ".".join(map(str, detail["loc"]))
+            if detail["type"] == "extra_forbidden":
+                name = next(iter(flatten({name: detail["input"]})), name)
+                complaints[name] = f"is not a setting.{_suggestion(name, known)}"
+            else:
+                # pydantic appends list positions and the members of a union to the name.
+                name = max((key for key in known if f"{name}.".startswith(f"{key}.")), key=len, default=name)
+                given = "" if isinstance(detail["input"], dict) else f" (given: {str(detail['input'])[:80]})"
+                complaints.setdefault(name, f"is invalid: {detail['msg'].removeprefix('Value error, ')}{given}.")
+        lines = "\n".join(f"  {name or 'the recipe'} {complaint}" for name, complaint in complaints.items())
+        raise DescantError(f"Bad settings in {source}:\n{lines}", "docs/settings.md lists every setting.") from None
+
+
+def field_names(kind: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    """The dotted name of every setting."""
+    for name, field in kind.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from field_names(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested sections as one mapping from dotted names."""
+    flat = {}
+    for name, value in values.items():
+        flat.update(flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {f"{prefix}{name}": value})
+    return flat
+
+
+def differences(stored: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
+    """A line for each stored field that has another value now. Fields added by later releases are no conflict."""
+    return {
+        name: f"  {name}: was {value}, is now {now.get(name)}"
+        for name, value in stored.items()
+        if now.get(name) != value
+    }
+
+
+def _suggestion(name: str, known: list[str]) -> str:
+    name = name.lower()
+    same_ending = [key for key in known if key.rpartition(".")[2] == name.rpartition(".")[2]]
+    nearest = difflib.get_close_matches(name, same_ending or known, n=1, cutoff=0 if same_ending else 0.5)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

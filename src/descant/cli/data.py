@@ -1,0 +1,61 @@
+"""Commands that look at data."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from typer import Exit, Typer
+
+from descant.cli.options import Json, Manifest, Overrides, Recipe, TrainManifest, print_figures, print_json
+from descant.errors import DescantError
+from descant.messages import printable
+
+if TYPE_CHECKING:
+    from descant.data.check import Report
+
+BAR_WIDTH = 40
+
+app = Typer(help="Look at a manifest.", no_args_is_help=True, rich_markup_mode=None)
+
+
+def plan(recipe: Recipe, train: TrainManifest, overrides: Overrides = None, json: Json = False) -> None:
+    """Show the steps in an epoch, the shapes, the padding and the exclusions, without reading audio."""
+    from descant.api import planning
+
+    print_figures(planning.plan(recipe, overrides or (), train=train), json)
+
+
+@app.command("list")
+def list_utterances(manifest: Manifest) -> None:
+    """Write the utterances as JSON lines."""
+    from descant.data.index import Index
+
+    for utterance in Index.open(manifest):
+        line = {"id": utterance.id, "audio_filepath": utterance.source, "offset": utterance.offset}
+        print_json(line | {"duration": utterance.duration, "text": utterance.text, "speaker": utterance.speaker})
+
+
+@app.command()
+def check(manifest: Manifest, json: Json = False) -> None:
+    """Decode everything and list every problem, with totals and a histogram. Errors give status 2."""
+    from descant.data.check import check_manifest
+
+    report = check_manifest(manifest)
+    if json:
+        print_json(asdict(report))
+    else:
+        _print_report(report)
+    raise Exit(DescantError.exit_status if report.errors else 0)
+
+
+def _print_report(report: "Report") -> None:
+    for problem in report.problems:
+        name = f" ({problem.id})" if problem.id else ""
+        print(printable(f"{problem.severity}: {problem.place}{name}: {problem.cause.rstrip('.')}. {problem.remedy}"))
+    print(f"{report.utterances:,} usable utterances, {report.hours:.3g} hours, {report.speakers:,} speakers")
+    for label, counts in (("Sample rates", report.sample_rates), ("Channels", report.channels)):
+        print(f"{label}: " + ", ".join(f"{value} ({count:,})" for value, count in counts.items()))
+    most = max([1, *(bar.utterances for bar in report.histogram)])
+    for bar in report.histogram:
+        span = f"over {bar.from_seconds:g}" if bar.to_seconds is None else f"{bar.from_seconds:g}-{bar.to_seconds:g}"
+        print(f"{span:>10} s {bar.utterances:>9,} {'#' * round(BAR_WIDTH * bar.utterances / most)}")
+    print(f"{report.errors} errors, {report.warnings} warnings")

@@ -1,0 +1,61 @@
+"""Commands that start a run or look into one."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from descant.cli.options import CpuProcs, Device, Gpus, Overrides, Port, Recipe, Run, TrainManifest, TrustTask
+from descant.messages import printable
+
+
+def demo(out: Annotated[Path, Option(help="Folder for the corpus and the run.")] = Path("descant-demo")) -> None:
+    """Make a corpus of synthetic speech, train on it with two processes, and try the model."""
+    from descant.tools.demo import run_demo
+
+    for line in run_demo(out):
+        print(line, flush=True)
+
+
+def train(
+    recipe: Recipe,
+    train: TrainManifest,
+    out: Annotated[Path, Option(help="The run's folder.")],
+    overrides: Overrides = None,
+    dev: Annotated[Path | None, Option(help="Data to validate on.")] = None,
+    init: Annotated[Path | None, Option(help="A model whose weights the run starts from.")] = None,
+    gpus: Gpus = None,
+    cpu_procs: CpuProcs = None,
+    port: Port = None,
+) -> None:
+    """Train a model. Repeat the command to resume, on any number of devices."""
+    from descant import api
+
+    api.train(
+        recipe, overrides or (), train=train, dev=dev, out=out, init=init, gpus=gpus, cpu_procs=cpu_procs, port=port
+    )
+
+
+def doctor(gpus: Gpus = None, cpu_procs: CpuProcs = None, port: Port = None) -> None:
+    """Check torch, the driver, each device, the kernels, communication, shared memory and disk space."""
+    from descant.cluster.devices import DeviceRequest, parse_gpus
+    from descant.tools.doctor import examine
+
+    for line in examine(DeviceRequest(parse_gpus(gpus), cpu_procs, port)):
+        print(line)
+
+
+def replay(run: Run, device: Device = None, trust_task: TrustTask = False) -> None:
+    """Repeat, in one process, the micro-batch that stopped a run with non-finite values."""
+    from descant.tools.replay import replay_failure
+
+    reproduced, account = replay_failure(run, device, trust_task)
+    print(printable(account, keep_lines=True))
+    raise Exit(0 if reproduced else 1)
+
+
+def report(run: Run, out: Annotated[Path | None, Option(help="Default: report.html in the run.")] = None) -> None:
+    """Write one self-contained HTML page about a run, and print its path."""
+    from descant.tools.report import write_report
+
+    print(write_report(run, out))

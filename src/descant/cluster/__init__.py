@@ -1,0 +1,1 @@
+"""Devices, launching, the process group and supervision."""

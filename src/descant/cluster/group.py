@@ -1,0 +1,160 @@
+"""The process group: everything that ranks do together."""
+
+import os
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from descant import pulse
+from descant.cluster.devices import Card
+from descant.cluster.membership import Membership
+from descant.cluster.wire import ContactLost, listen
+from descant.errors import DescantError, RunFailure
+
+T = TypeVar("T")
+
+ARRIVAL_LIMIT = timedelta(minutes=5)
+# Supervision judges waiting by progress, so torch's own fixed limit must never come first.
+COLLECTIVE_LIMIT = timedelta(days=7)
+
+
+class Group:
+    """Python objects travel over gloo; tensors over NCCL where each rank has a card of its own."""
+
+    def __init__(self, membership: Membership) -> None:
+        self.rank, self.size = membership.rank, membership.size
+        self.device = torch.device("cpu")
+        self.card: Card | None = None
+        self.backend = "gloo"
+        self._borrowed = membership.starter == "the caller"
+        with _together("joining the other ranks"):
+            if not self._borrowed:
+                _start_default_group(membership)
+            self._objects = self._tensors = dist.new_group(backend="gloo", timeout=COLLECTIVE_LIMIT)
+        self.hosts = self.gather(socket.gethostname())
+        self.local_rank = self.hosts[: self.rank].count(self.hosts[self.rank])
+        self.local_size = self.hosts.count(self.hosts[self.rank])
+
+    @property
+    def leads(self) -> bool:
+        """Rank 0 alone writes files and speaks to the user."""
+        return self.rank == 0
+
+    def use(self, card: Card | None, index: int) -> None:
+        """Settle on the CPU, or on `card`, which torch numbers `index` in this process."""
+        cards = self.gather(card)
+        if len({other is None for other in cards}) > 1:
+            raise DescantError(
+                f"Rank {cards.index(None)} on {self.hosts[cards.index(None)]} has no usable GPU, but other ranks do.",
+                "Run `descant doctor --gpus 0` on that machine.",
+            )
+        if card is None:
+            return
+        self.card, self.device = card, torch.device("cuda", index)
+        try:
+            torch.cuda.set_device(self.device)
+        except RuntimeError as error:
+            raise DescantError(
+                f"{card} exists, but torch {torch.__version__} cannot open it: {error}",
+                "Check with nvidia-smi that the card is healthy and not reserved by another process.",
+            ) from None
+        if len({other.uuid for other in cards if other}) == self.size:
+            self.backend = "nccl"
+            with _together("starting NCCL"):
+                self._tensors = dist.new_group(backend="nccl", timeout=COLLECTIVE_LIMIT)
+
+    def close(self) -> None:
+        for group in {self._tensors, self._objects} if self._borrowed else {None}:
+            dist.destroy_process_group(group)
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        values: list[Any] = [None] * self.size
+        with _together():
+            dist.all_gather_object(values, value, self._objects)
+        return values
+
+    def from_leader(self, compute: Callable[[], T]) -> T:
+        """Run `compute` on rank 0 while the others wait, and give all of them its result."""
+        box: list[Any] = [compute() if self.leads else None]
+        with _together("waiting for rank 0"):
+            dist.broadcast_object_list(box, 0, self._objects)
+        return box[0]
+
+    def one_per_machine_first(self, compute: Callable[[], T]) -> T:
+        """Run `compute` everywhere, but first on one rank of each machine, which fills that machine's caches."""
+        first = [compute()] if self.local_rank == 0 else []
+        self.gather(None)
+        return first[0] if first else compute()
+
+    def copy_from_leader(self, tensor: Tensor) -> None:
+        with self._staged(tensor) as staged:
+            dist.broadcast(staged, 0, self._tensors)
+
+    def sum(self, tensor: Tensor) -> None:
+        with self._staged(tensor) as staged:
+            dist.all_reduce(staged, group=self._tensors)
+
+    def swap_slices(self, received: Tensor, sent: Tensor) -> None:
+        """Slice r of `sent` goes to rank r, and slice r of `received` comes from it."""
+        with self._staged(received) as staged:
+            dist.all_to_all_single(staged, sent.to(staged.device), group=self._tensors)
+
+    def join_slices(self, whole: Tensor, own: Tensor) -> None:
+        with self._staged(whole) as staged:
+            dist.all_gather(list(staged.chunk(self.size)), own.to(staged.device), self._tensors)
+
+    @contextmanager
+    def _staged(self, tensor: Tensor) -> Iterator[Tensor]:
+        """gloo has only some collectives for CUDA tensors, so there they pass through the host."""
+        with _together():
+            staged = tensor.cpu() if self.backend == "gloo" else tensor
+            yield staged
+        if staged is not tensor:
+            tensor.copy_(staged)
+
+
+@contextmanager
+def _together(activity: str = "waiting for the other ranks") -> Iterator[None]:
+    try:
+        with pulse.waiting(activity):
+            yield
+    except RuntimeError as error:
+        raise ContactLost(
+            f"Communication failed while {activity}: {str(error).strip().splitlines()[0]}",
+            "Check the network between the machines; NCCL_DEBUG=INFO shows NCCL's own account.",
+        ) from error
+
+
+def _start_default_group(membership: Membership) -> None:
+    if membership.address in ("127.0.0.1", "localhost") and "lo" in dict(socket.if_nameindex()).values():
+        # Otherwise gloo looks up the host's name, and listens wherever that leads.
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    listener = membership.listener
+    if membership.hosts_store and listener is None:
+        listener = listen(membership.address, membership.port).detach()
+    try:
+        store = dist.TCPStore(
+            membership.address,
+            membership.port,
+            is_master=membership.hosts_store,
+            timeout=ARRIVAL_LIMIT,
+            wait_for_workers=False,
+            master_listen_fd=listener,
+        )
+        attempt = dist.PrefixStore(f"descant/{membership.attempt}", store)
+        dist.init_process_group(
+            "gloo", store=attempt, rank=membership.rank, world_size=membership.size, timeout=ARRIVAL_LIMIT
+        )
+    except RuntimeError as error:
+        raise RunFailure(
+            f"The {membership.size} ranks that {membership.starter} announced did not all meet at "
+            f"{membership.address}:{membership.port}: {str(error).strip().splitlines()[0]}",
+            "Check that every rank was started and can reach that address.",
+        ) from None

@@ -1,0 +1,124 @@
+"""The life of one rank: join the group, take a device, run the job under supervision."""
+
+import ctypes
+import faulthandler
+import json
+import logging
+import os
+import pkgutil
+import signal
+import sys
+import threading
+import time
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from descant.cluster.devices import Card, DeviceRequest, restrict_to, select_cards
+from descant.cluster.membership import Membership
+from descant.cluster.supervisor import Supervisor
+from descant.cluster.watchdog import Watchdog
+from descant.errors import DescantError
+from descant.messages import show_messages
+
+if TYPE_CHECKING:
+    from descant.cluster.group import Group
+
+PR_SET_PDEATHSIG = 1
+# Closing a connection at once could reset it before the outcome has been read.
+FAREWELL_SECONDS = 5
+
+
+def run_launched(orders: dict[str, Any]) -> None:
+    """As one of the processes that descant's own launcher started."""
+    if sys.platform == "linux":
+        # Works even where the watchdog cannot: in a rank that is suspended, or stuck while holding the GIL.
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    faulthandler.enable()
+    membership = Membership(**orders["membership"])
+    watchdog = Watchdog(tuple(orders["contact"]), membership.rank, speaks=False, follows_parent=True)
+    try:
+        from descant.cluster.group import Group  # Importing torch takes seconds, so supervision starts first.
+
+        group = Group(membership)
+        cards = [Card(**card) for card in orders["cards"]]
+        card = cards[group.rank] if cards else None
+        group.use(card, list(dict.fromkeys(cards)).index(card) if card else 0)
+        _run(orders["job"], orders["arguments"], group, watchdog)
+    except Exception as error:
+        watchdog.fail(error)
+
+
+def run_joined(job: str, arguments: dict[str, Any], request: DeviceRequest, membership: Membership) -> Any:
+    """As a process that torchrun, Slurm or the calling program started. A fault ends the process."""
+    from descant.cluster.group import Group
+
+    group = Group(membership)
+    address = "127.0.0.1" if len(set(group.hosts)) == 1 else membership.address or group.hosts[0]
+    contact = group.from_leader(lambda: _supervise_in_thread(group.size, address))
+    watchdog = Watchdog(
+        contact, group.rank, speaks=group.local_rank == 0, follows_parent=membership.starter == "torchrun"
+    )
+    try:
+        _take_device(group, request)
+        return _run(job, arguments, group, watchdog)
+    except Exception as error:
+        watchdog.fail(error)
+
+
+def card_of_rank(cards: list[Card], local_rank: int, local_size: int, uuids_in_use: list[str]) -> Card:
+    """`uuids_in_use` holds every rank's first card: a scheduler may show each rank only the one that is its own."""
+    if len(cards) == 1 and uuids_in_use.count(cards[0].uuid) == 1:
+        return cards[0]
+    if local_size > len(cards):
+        raise DescantError(
+            f"{local_size} ranks were started on a machine where only {len(cards)} GPUs are to be used.",
+            f"Start one rank for each card, as with --nproc-per-node {len(cards)}.",
+        )
+    return cards[local_rank]
+
+
+def _take_device(group: "Group", request: DeviceRequest) -> None:
+    import torch
+
+    cards = select_cards(request)
+    first_cards = group.gather(cards[0].uuid if cards else "")
+    if not cards:
+        group.use(None, 0)
+        return
+    card = card_of_rank(cards, group.local_rank, group.local_size, first_cards)
+    if torch.cuda.is_initialized():
+        group.use(card, card.visible)
+    else:
+        os.environ.update(restrict_to(cards))
+        group.use(card, cards.index(card))
+
+
+def _run(job: str, arguments: dict[str, Any], group: "Group", watchdog: Watchdog) -> Any:
+    # Every rank would give the same notices.
+    show_messages(logging.INFO if group.leads else logging.ERROR)
+    if group.card:
+        watchdog.place += f", {group.card}"
+    result = watchdog.finish(pkgutil.resolve_name(job)(arguments, group, watchdog))
+    group.close()
+    return result
+
+
+def _supervise_in_thread(size: int, address: str) -> tuple[str, int, str]:
+    supervisor = Supervisor(size, address)
+
+    def supervise() -> None:
+        with closing(supervisor):
+            try:
+                supervisor.watch()
+                supervisor.dismiss()
+            except DescantError as error:
+                supervisor.dismiss(error)
+            time.sleep(FAREWELL_SECONDS)
+
+    threading.Thread(target=supervise, name="watchdog", daemon=True).start()
+    return supervisor.contact
+
+
+if __name__ == "__main__":
+    run_launched(json.load(sys.stdin))

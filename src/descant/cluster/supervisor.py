@@ -1,0 +1,189 @@
+"""Hears from every rank, and turns whatever goes wrong into one message about the first cause.
+
+It runs in the launcher, or in a thread of rank 0 where torchrun or Slurm started the ranks.
+"""
+
+import queue
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from descant.cluster.wire import (
+    BEAT_SECONDS,
+    DEFAULT_STALL_SECONDS,
+    Connection,
+    ContactLost,
+    Message,
+    listen,
+    pack_error,
+    unpack_error,
+)
+from descant.errors import DescantError, RunFailure
+from descant.pulse import Pulse
+
+# A rank that computes without beating may be compiling or may be in an endless loop. It gets this many stall limits.
+COMPUTING_ALLOWANCE = 12
+# A failed collective is reported only if no better cause turns up within this time.
+CAUSE_SECONDS = 3.0
+STACK_SECONDS = 2.0
+RESUME_REMEDY = "Then repeat the command: the run resumes from its last checkpoint."
+
+
+@dataclass
+class _Rank:
+    number: int
+    place: str = ""
+    connection: Connection | None = None
+    pulse: Pulse = field(default_factory=Pulse)
+    # On the supervisor's clock: the latest message, the latest beat, and the latest use of the processor.
+    heard_at: float = 0.0
+    beat_at: float = 0.0
+    busy_at: float = 0.0
+    stack: str | None = None
+    done: bool = False
+
+    def __str__(self) -> str:
+        return f"Rank {self.number}{self.place}"
+
+    @property
+    def doing(self) -> str:
+        return self.pulse.activity if self.pulse.step is None else f"step {self.pulse.step}, {self.pulse.activity}"
+
+
+class Supervisor:
+    def __init__(self, size: int, address: str = "127.0.0.1") -> None:
+        self._listener = listen(address)
+        self.contact = (address, self._listener.getsockname()[1], secrets.token_hex(16))
+        """What a rank needs to report here: address, port, and a token that keeps strangers out."""
+        self._ranks = [_Rank(number) for number in range(size)]
+        self._inbox: queue.SimpleQueue[tuple[int, Message | None]] = queue.SimpleQueue()
+        self._stall_seconds = DEFAULT_STALL_SECONDS
+        self._clock = 0.0
+        self._result: Any = None
+        self._consequence: tuple[float, DescantError] | None = None
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def watch(self, how_ended: Callable[[int], str | None] = lambda rank: None) -> Any:
+        """Rank 0's result once all ranks are done, or the first fault, raised.
+
+        `how_ended` says how a rank's process ended, if it has and if the caller can know.
+        """
+        while not all(rank.done for rank in self._ranks):
+            lost = self._listen_a_while()
+            for rank in self._ranks:
+                if (ending := how_ended(rank.number)) or rank.number in lost:
+                    raise self._death(rank, ending)
+            if self._consequence and self._clock > self._consequence[0] + CAUSE_SECONDS:
+                raise self._consequence[1]
+            if late := self._late_rank():
+                raise self._stall(late)
+            self._tell_all(alive=True)
+        return self._result
+
+    def dismiss(self, error: DescantError | None = None) -> None:
+        """Tell the ranks the outcome; rank 0 last, since its exit may take this supervisor with it."""
+        self._tell_all(outcome=self._result, error=error and pack_error(error))
+
+    def close(self) -> None:
+        for connection in (Connection(self._listener), *(rank.connection for rank in self._ranks)):
+            if connection:
+                connection.close()
+
+    def _tell_all(self, **message: Any) -> None:
+        for rank in reversed(self._ranks):
+            if rank.connection:
+                rank.connection.send(**message)
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self._relay, args=(self._listener.accept()[0],), daemon=True).start()
+
+    def _relay(self, peer: socket.socket) -> None:
+        connection = Connection(peer)
+        messages = connection.messages()
+        hello = next(messages, {})
+        if hello.get("token") != self.contact[2]:
+            connection.close()
+            return
+        self._ranks[hello["rank"]].connection = connection
+        for message in messages:
+            self._inbox.put((hello["rank"], message))
+        self._inbox.put((hello["rank"], None))
+
+    def _listen_a_while(self) -> set[int]:
+        """Take in one interval's messages, and return the ranks whose connection ended."""
+        began = time.monotonic()
+        time.sleep(BEAT_SECONDS)
+        # Time for which this process was itself suspended, as after Ctrl-Z, counts against nobody.
+        self._clock += min(time.monotonic() - began, 4 * BEAT_SECONDS)
+        lost = set()
+        while not self._inbox.empty():
+            number, message = self._inbox.get()
+            if message is None:
+                lost.add(number)
+            else:
+                self._hear(self._ranks[number], message)
+        return lost
+
+    def _hear(self, rank: _Rank, message: Message) -> None:
+        rank.heard_at = self._clock
+        if "pulse" in message:
+            pulse = Pulse(**message["pulse"])
+            if pulse.beats != rank.pulse.beats:
+                rank.beat_at = rank.busy_at = self._clock
+            elif message["computing"] and not pulse.waiting:
+                rank.busy_at = self._clock
+            rank.pulse, rank.place = pulse, message["place"]
+            if rank.number == 0:
+                self._stall_seconds = message["stall_seconds"]
+        elif "stack" in message:
+            rank.stack = message["stack"]
+        elif "result" in message:
+            rank.done = True
+            self._result = message["result"] if rank.number == 0 else self._result
+        elif isinstance(error := unpack_error(message["error"]), ContactLost):
+            self._consequence = self._consequence or (self._clock, error)
+        else:
+            raise error
+
+    def _late_rank(self) -> _Rank | None:
+        def stalled(rank: _Rank) -> bool:
+            return (
+                self._clock - rank.busy_at > self._stall_seconds
+                or self._clock - rank.beat_at > self._stall_seconds * COMPUTING_ALLOWANCE
+            )
+
+        def silent(rank: _Rank) -> bool:
+            return self._clock - rank.heard_at > self._stall_seconds / 2
+
+        working = [rank for rank in self._ranks if not rank.done]
+        late = [rank for rank in working if stalled(rank)]
+        to_blame = [rank for rank in late if silent(rank) or not rank.pulse.waiting]
+        # If all are waiting, the fault lies in a device or the network, and shows first where a rank is behind.
+        suspects = to_blame or (late if len(late) == len(working) else [])
+        return min(suspects, key=lambda rank: rank.pulse.waits, default=None)
+
+    def _stall(self, rank: _Rank) -> RunFailure:
+        late_seconds, deadline = self._clock - rank.beat_at, self._clock + STACK_SECONDS
+        if rank.connection:
+            rank.connection.send(send_stack=True)
+        while rank.stack is None and self._clock < deadline:
+            self._listen_a_while()
+        evidence = f"Its stack:\n{rank.stack}" if rank.stack else "It does not answer: it is suspended or cut off."
+        return RunFailure(
+            f"{rank} has stalled: no progress for {late_seconds:.0f} s ({rank.doing}). {evidence}",
+            f"Check that rank's machine, device and storage, or raise train.stall_seconds. {RESUME_REMEDY}",
+        )
+
+    def _death(self, rank: _Rank, ending: str | None) -> RunFailure:
+        return RunFailure(
+            f"{rank} {ending or 'died'} ({rank.doing}).",
+            "If nobody killed it, the machine probably ran out of memory: `dmesg` says so, and a lower batch.seconds "
+            f"or loader.cache_mb helps. {RESUME_REMEDY}",
+        )

@@ -1,0 +1,124 @@
+"""A rank's side of supervision: it sends the pulse, and ends the rank when the run or its parent is gone."""
+
+import os
+import socket
+import sys
+import threading
+import time
+import traceback
+from dataclasses import asdict
+from typing import Any, NoReturn
+
+from descant import pulse
+from descant.cluster.wire import BEAT_SECONDS, DEFAULT_STALL_SECONDS, Connection, pack_error, unpack_error
+from descant.errors import DescantError, RunFailure
+from descant.messages import printable
+
+# The share of one core above which a process counts as computing; idle threads stay far below it.
+COMPUTING_SHARE = 0.05
+STACK_FRAMES = 6
+
+
+class Watchdog:
+    def __init__(self, contact: tuple[str, int, str], rank: int, *, speaks: bool, follows_parent: bool) -> None:
+        """`speaks`: whether this rank prints the run's failure, which is otherwise left to a launcher or a peer."""
+        self.stall_seconds = DEFAULT_STALL_SECONDS
+        self.place = f" on {socket.gethostname()}"
+        self._rank, self._speaks = rank, speaks
+        self._parent = os.getppid() if follows_parent else None
+        self._silent_seconds = 0.0
+        self._outcome: Any = None
+        self._dismissed = threading.Event()
+        address, port, token = contact
+        try:
+            self._connection = Connection(socket.create_connection((address, port)))
+        except OSError as error:
+            raise RunFailure(
+                f"Rank {rank}{self.place} cannot reach its supervisor at {address}:{port}: {error}.",
+                "The machines of a run must be able to reach each other on any port.",
+            ) from None
+        self._connection.send(token=token, rank=rank)
+        for duty in (self._send_pulses, self._obey):
+            threading.Thread(target=duty, name="watchdog", daemon=True).start()
+
+    def finish(self, result: Any) -> Any:
+        """Wait until every rank is done, and return rank 0's result."""
+        self._connection.send(result=result)
+        self._dismissed.wait()
+        self._connection.close()
+        return self._outcome
+
+    def fail(self, error: Exception) -> NoReturn:
+        """Report, and stay alive until ended, so that the other ranks see no broken connection to complain of."""
+        self._connection.send(error=pack_error(self._explain(error)))
+        while True:
+            time.sleep(60)
+
+    def _explain(self, error: Exception) -> DescantError:
+        if isinstance(error, DescantError):
+            # Most such errors are about the input, and rank 0 meets those as soon as any other.
+            alone = f"\n(Reported by rank {self._rank}{self.place}.)" if self._rank else ""
+            explained = unpack_error(pack_error(error))
+            explained.problem += alone
+            return explained
+        now = pulse.read()
+        doing = now.activity if now.step is None else f"step {now.step}, {now.activity}"
+        return RunFailure(
+            f"Rank {self._rank}{self.place} failed ({doing}) with {type(error).__name__}: {error}\n"
+            + "".join(traceback.format_exception(error)).rstrip(),
+            "The last lines show the code at fault. Once that is mended, repeat the command to resume.",
+        )
+
+    def _send_pulses(self) -> None:
+        used = time.process_time()
+        while not self._dismissed.wait(BEAT_SECONDS):
+            before, used = used, time.process_time()
+            self._connection.send(
+                pulse=asdict(pulse.read()),
+                computing=used - before > COMPUTING_SHARE * BEAT_SECONDS,
+                place=self.place,
+                stall_seconds=self.stall_seconds,
+            )
+            self._silent_seconds += BEAT_SECONDS
+            if self._parent is not None and os.getppid() != self._parent:
+                self._end(RunFailure(f"The process that started rank {self._rank} is gone.", "Repeat the command."))
+            # Twice the limit, so that a supervisor that still works always speaks first.
+            if self._silent_seconds > 2 * self.stall_seconds:
+                self._end(RunFailure("Rank 0 has stalled: it is suspended or cut off.", "Check that machine."))
+
+    def _obey(self) -> None:
+        for message in self._connection.messages():
+            self._silent_seconds = 0.0
+            if message.get("send_stack"):
+                self._connection.send(stack=_stacks())
+            elif message.get("error"):
+                self._end(unpack_error(message["error"]))
+            elif "outcome" in message:
+                self._outcome = message["outcome"]
+                self._dismissed.set()
+                return
+        self._speaks = self._speaks or self._rank == 1
+        self._end(
+            RunFailure("Rank 0 or the launcher died.", "Repeat the command: it resumes from the last checkpoint.")
+        )
+
+    def _end(self, error: DescantError) -> NoReturn:
+        if self._speaks:
+            print(f"\nError: {printable(str(error), keep_lines=True)}", file=sys.stderr, flush=True)
+        else:
+            time.sleep(1)  # Starters kill all ranks once one has exited, which would cut the speaker short.
+        # The main thread may be inside a collective that will never return.
+        os._exit(error.exit_status)
+
+
+def _stacks() -> str:
+    """The main thread's stack, and one of each other thread that is at work rather than waiting for some."""
+    frames = sys._current_frames()
+    stacks = {}
+    for thread in threading.enumerate():
+        if thread.ident in frames and thread.name != "watchdog":
+            stack = traceback.extract_stack(frames[thread.ident])
+            at_rest = stack[-1].filename.endswith(("threading.py", "queue.py", "socket.py"))
+            if thread is threading.main_thread() or not at_rest:
+                stacks["".join(traceback.format_list(stack[-STACK_FRAMES:]))] = thread.name
+    return "".join(f"{name}:\n{stack}" for stack, name in stacks.items()).rstrip()

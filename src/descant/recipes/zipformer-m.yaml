@@ -1,0 +1,8 @@
+# The published LibriSpeech recipe (Yao et al., 2024): 65.5 M parameters. Settings not named here default to it.
+# Its epoch holds every utterance at three speeds, and descant's at one, so its 30 epochs are 90 here.
+train:
+  epochs: 90
+batch:
+  seconds: 1000
+  per_step: 4
+  min_duration: 1.0

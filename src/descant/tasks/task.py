@@ -1,0 +1,142 @@
+"""What the trainer asks of a task, be it descant's or a user's own."""
+
+import inspect
+import pkgutil
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from torch import Tensor, nn
+
+from descant.controls import Controls
+from descant.data.batch import Batch
+from descant.data.index import Index, Utterance
+from descant.errors import DescantError
+from descant.features.fbank import FeatureSettings
+from descant.features.settings import AugmentSettings
+from descant.settings import Settings
+
+BUILT_IN_TASKS = {"recognition": "descant.tasks.recognition:Recognition"}
+
+
+class TaskSettings(Settings):
+    """The sections of a recipe that belong to the task, and are stored with the model. A task adds its own."""
+
+    features: FeatureSettings = FeatureSettings()
+    augment: AugmentSettings = AugmentSettings()
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int
+    """Counted from 1; 0 while the largest shapes are tried before training."""
+    total_steps: int
+    step_seconds: float
+    """Padded audio in one step, over all ranks."""
+
+
+@dataclass(frozen=True)
+class Loss:
+    total: Tensor
+    """Summed over the micro-batch, each row times its `batch.weights`."""
+    count: Tensor
+    """What the sum runs over, such as frames or utterances. A step divides by the count of all its micro-batches."""
+    parts: Mapping[str, Tensor] = field(default_factory=dict)
+    """Further sums for the log, which are divided by the same count."""
+
+
+@dataclass(frozen=True)
+class Score:
+    metrics: dict[str, float]
+    """The first decides which checkpoint is best; lower is better."""
+    worst: list[dict[str, Any]] = field(default_factory=list)
+    """For the report: each with an `id`, its `errors`, and an `alignment` of (reference, hypothesis) pairs."""
+
+
+class Task(Protocol):
+    """Subclass this to inherit the members that have a default.
+
+    Draw random numbers from torch's, NumPy's or Python's global generator, which are seeded for each micro-batch.
+    Keep whatever a forward pass changes in persistent buffers of `model`, which are kept alike on all ranks.
+    """
+
+    settings_type: ClassVar[type[TaskSettings]] = TaskSettings
+    model: nn.Module
+
+    vocabulary: str = ""
+    """Identifies what the outputs stand for, so that weights are never used with another vocabulary."""
+    vocabulary_tensors: tuple[str, ...] = ()
+    """Prefixes of the tensors that start afresh when a model is fine-tuned on another vocabulary."""
+
+    @classmethod
+    def prepare(cls, settings: Any, index: Index, folder: Path) -> None:
+        """Write what follows from the training data, such as a tokenizer, as files that then travel with the model.
+
+        Runs once in a run. If it takes minutes, call `descant.pulse.beat` as it goes.
+        """
+        return
+
+    def __init__(self, settings: Any, folder: Path) -> None:
+        """Build `model` on the CPU. `folder` holds the files that `prepare` wrote."""
+
+    def targets(self, utterance: Utterance) -> Sequence[int]:
+        """What a batch holds as the utterance's `tokens`."""
+        return ()
+
+    def sizes(self, index: Index) -> np.ndarray:
+        """int32 (utterances, k): the number of targets, then whatever else `fits` needs."""
+        return np.fromiter((len(self.targets(utterance)) for utterance in index), np.int32, len(index))[:, None]
+
+    def fits(self, samples: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Whether each utterance has a finite loss at this many samples. Those that do not are excluded by name."""
+        return samples > 0
+
+    def draw(self, progress: Progress, rng: np.random.Generator) -> np.ndarray:
+        """The scheduled values and branch draws of one micro-batch, which `loss` receives as `controls`."""
+        return np.zeros(0)
+
+    def loss(self, batch: Batch, controls: Controls) -> Loss: ...
+
+    def predict(self, batch: Batch) -> Sequence[Any]:
+        """One picklable result for each row."""
+        raise DescantError(f"{type(self).__name__} has no `predict` method.", "Add one, or leave out --dev.")
+
+    def score(self, utterances: Sequence[Utterance], predictions: Sequence[Any]) -> Score:
+        raise DescantError(f"{type(self).__name__} has no `score` method.", "Add one, or leave out --dev.")
+
+
+def find_task(name: str) -> type[Task]:
+    """A built-in task, or the class that `package.module:Class` names. That imports the module."""
+    target = BUILT_IN_TASKS.get(name, name)
+    if not re.fullmatch(r"[\w.]+:\w+", target) or target.startswith("__main__:"):
+        raise DescantError(
+            f"{name!r} names no task that other processes could import.",
+            f"Set `task` to {' or '.join(BUILT_IN_TASKS)}, or to package.module:Class.",
+        )
+    if name not in BUILT_IN_TASKS and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        found = pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise DescantError(
+            f"Cannot import the task {name}: {error}.",
+            "Install its package, add its folder to PYTHONPATH, or run from that folder.",
+        ) from None
+    missing = [member for member in vars(Task) if not member.startswith("_") and not hasattr(found, member)]
+    if missing or not inspect.isclass(found):
+        raise DescantError(f"{name} is not a task: it lacks {', '.join(missing)}.", "Subclass descant.tasks.task.Task.")
+    return found
+
+
+def find_stored_task(name: str, source: Path, trusted: bool) -> type[Task]:
+    """As `find_task`, for a name that was read from a stored file and so must not make us run code unasked."""
+    if not (trusted or name in BUILT_IN_TASKS or name.partition(":")[0] in sys.modules):
+        raise DescantError(
+            f"{source} needs the task {name}, and loading it would run that module's code.",
+            "If you trust it, pass --trust-task; in Python, import the module first.",
+        )
+    return find_task(name)

@@ -1,0 +1,43 @@
+"""`descant demo`: from nothing to a working recogniser, without a network."""
+
+import logging
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from descant import api
+from descant.data.index import Index
+from descant.tools.synthetic import make_corpus
+
+logger = logging.getLogger(__name__)
+
+# The corpus is easier than real speech, so a short run will do.
+SETTINGS = {"train.max_steps": 500, "train.validate_every": 100, "checkpoint.every_steps": 100}
+
+
+def run_demo(folder: Path) -> Iterator[str]:
+    """The results, line by line."""
+    logger.info("Making a corpus of synthetic speech in %s.", folder / "corpus")
+    corpus = make_corpus(folder / "corpus")
+    run = api.train("zipformer-tiny", SETTINGS, train=corpus.train, dev=corpus.dev, out=folder / "run", cpu_procs=2)
+    if not run.finished:
+        return
+    model = api.load(run, device="cpu")
+    figures = model.evaluate(corpus.test)
+    yield f"WER {figures['wer']:.1f}% on {figures['utterances']} synthetic utterances in unseen voices"
+    example = Index.open(corpus.test)[0]
+    command = _own_command()
+    yield f"\n$ {command} transcribe {shlex.join([str(run.path), example.source])}"
+    yield model.transcribe(example.source).text
+    yield f"(spoken: {example.text})"
+    yield "\nFor your own data, write one line for each recording in train.jsonl and dev.jsonl:"
+    yield '  {"audio_filepath": "clips/0001.wav", "text": "what was said"}'
+    yield "and run:"
+    yield f"  {command} train zipformer-tiny --train train.jsonl --dev dev.jsonl --out runs/first"
+
+
+def _own_command() -> str:
+    """As it was typed, since the environment that holds descant need not be active."""
+    started_as = Path(sys.argv[0])
+    return shlex.quote(str(started_as)) if started_as.name == "descant" else "descant"

@@ -1,0 +1,114 @@
+"""A recipe's training data: indexed, measured by the task, planned and loaded."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from descant.data.index import Index
+from descant.data.loader import AugmentSource, Loader
+from descant.data.plan import Planner
+from descant.tasks.task import Task
+from descant.training.recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+NAMED_EXCLUSIONS = 10
+
+
+@dataclass(frozen=True)
+class Manifests:
+    train: Index
+    dev: Index | None
+    noise: Index | None
+    rooms: Index | None
+
+    @classmethod
+    def open(cls, recipe: Recipe, train: Path, dev: Path | None) -> "Manifests":
+        others = (dev, recipe.task.augment.noise, recipe.task.augment.rir)
+        return cls(Index.open(train), *(Index.open(path) if path else None for path in others))
+
+    def fingerprints(self) -> dict[str, str]:
+        named = {"--train": self.train, "--dev": self.dev, "noise": self.noise, "room responses": self.rooms}
+        return {
+            name: f"{len(index):,} utterances with fingerprint {index.fingerprint[:12]}" if index else "none"
+            for name, index in named.items()
+        }
+
+
+class Corpus:
+    def __init__(self, recipe: Recipe, task: Task, manifests: Manifests, sizes: np.ndarray) -> None:
+        self._recipe, self._task, self._manifests, self._sizes = recipe, task, manifests, sizes
+        self.index = manifests.train
+        self.planner = Planner(
+            self.index.durations,
+            sizes,
+            recipe.trainer.batch,
+            sample_rate=recipe.task.features.sample_rate,
+            speeds=(1.0,) if self.index.already_perturbed else recipe.task.augment.speeds,
+            seed=recipe.trainer.seed,
+            fits=task.fits,
+        )
+        self.total_steps = recipe.trainer.train.total_steps(self.planner.steps_per_epoch)
+
+    def loader(self, pin_memory: bool) -> Loader:
+        augment, noise, rooms = self._recipe.task.augment, self._manifests.noise, self._manifests.rooms
+        return Loader(
+            self.index,
+            self.planner,
+            self._recipe.trainer.loader,
+            sample_rate=self._recipe.task.features.sample_rate,
+            seed=self._recipe.trainer.seed,
+            targets=self._task.targets,
+            fits=self._task.fits,
+            sizes=self._sizes,
+            noise=AugmentSource(noise, augment.noise_probability) if noise else None,
+            impulse=AugmentSource(rooms, augment.rir_probability) if rooms else None,
+            pin_memory=pin_memory,
+        )
+
+    def summary(self) -> dict[str, Any]:
+        planner = self.planner
+        return {
+            "steps": planner.steps_per_epoch,
+            "total_steps": self.total_steps,
+            "shapes": len(planner.shapes),
+            "utterances": planner.utterances,
+            "excluded": len(planner.excluded),
+            "padding_percent": round(planner.padding_percent, 3),
+            "batch_seconds": planner.seconds,
+            "per_step": planner.settings.per_step,
+        }
+
+    def exclusions(self) -> Iterator[dict[str, Any]]:
+        for row, reason in self.planner.excluded:
+            utterance = self.index[row]
+            yield {"id": utterance.id, "duration": utterance.duration, "reason": reason}
+
+    def announce(self) -> None:
+        planner, asked = self.planner, self.planner.settings.seconds
+        if self.index.already_perturbed:
+            logger.info("The manifest already holds speed-perturbed copies, so augment.speeds is not applied.")
+        if planner.seconds != asked:
+            logger.info("batch.seconds is lowered from %g to %g: the corpus is too small.", asked, planner.seconds)
+        if planner.excluded:
+            named = [f"\n  {left['id']!r}: {left['reason']}" for left in islice(self.exclusions(), NAMED_EXCLUSIONS)]
+            logger.warning(
+                "%d utterances (%.3g hours) are excluded; a run lists all of them in excluded.jsonl:%s",
+                len(planner.excluded),
+                self.index.durations[planner.excluded.rows].sum() / 3600,
+                "".join(named),
+            )
+        logger.info(
+            "Plan: %s utterances; %s steps in all, %s an epoch; %d micro-batches of %g s a step; "
+            "%d shapes, %.1f%% padding.",
+            *(f"{count:,}" for count in (planner.utterances, self.total_steps, planner.steps_per_epoch)),
+            planner.settings.per_step,
+            planner.seconds,
+            len(planner.shapes),
+            planner.padding_percent,
+        )

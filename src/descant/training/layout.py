@@ -1,0 +1,89 @@
+"""Where things lie in the folders of a run, a checkpoint and a model."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from descant.errors import DescantError
+
+WEIGHTS_FILE = "weights.safetensors"
+SETTINGS_FILE = "settings.yaml"
+# A checkpoint is a model with these files added.
+STATE_TENSORS_FILE = "state.safetensors"
+STATE_FILE = "state.json"
+CHECKSUMS_FILE = "checksums.json"
+# So is a saved failure, with this one.
+FAILED_BATCH_FILE = "batch.safetensors"
+RUN_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def record(self) -> Path:
+        """The data, the plan, and the versions and hardware of each start."""
+        return self.path / "run.json"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def excluded(self) -> Path:
+        return self.path / "excluded.jsonl"
+
+    @property
+    def worst(self) -> Path:
+        return self.path / "worst_dev.json"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def failure(self) -> Path:
+        return self.path / "failure"
+
+    @property
+    def prepared(self) -> Path:
+        """Where rank 0 hands the task's files to the other ranks."""
+        return self.path / ".prepared"
+
+    def read_record(self) -> dict[str, Any]:
+        if not self.record.is_file():
+            raise DescantError(f"{self.path} is not a run: it has no run.json.", "Give the folder that --out named.")
+        record = read_json(self.record)
+        check_format(record.get("format"), RUN_FORMAT, self.record)
+        return record
+
+
+def is_task_file(path: Path) -> bool:
+    ours = (WEIGHTS_FILE, SETTINGS_FILE, STATE_TENSORS_FILE, STATE_FILE, CHECKSUMS_FILE, FAILED_BATCH_FILE)
+    return path.is_file() and path.name not in ours and not path.name.startswith(".")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        raise DescantError(f"{path} is missing or damaged: {error}.", "Restore it from a copy.") from None
+
+
+def check_format(found: object, supported: int, source: Path) -> None:
+    if found != supported:
+        newer = isinstance(found, int) and found > supported
+        raise DescantError(
+            f"{source} has format {found}, and this release of descant reads format {supported}.",
+            "Upgrade descant." if newer else "Restore the file as descant wrote it.",
+        )

@@ -1,0 +1,141 @@
+"""The training loop. Whatever it decides follows from state that all ranks share, so they always decide alike."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from contextlib import closing
+
+from descant import pulse
+from descant.cluster.signals import on_stop_signal
+from descant.data.audio import AudioError
+from descant.data.batch import Batch
+from descant.data.loader import Loaded, Problem
+from descant.data.plan import Step
+from descant.errors import DescantError
+from descant.tasks.prediction import BATCH_SECONDS, batch_rows, predict
+from descant.tasks.task import Progress
+from descant.training.failure import explain_failure
+from descant.training.loss_scale import COLLAPSED
+from descant.training.memory import MemoryTrial, is_out_of_memory
+from descant.training.micro_batch import seed_globally
+from descant.training.reporter import Reporter
+from descant.training.run import Run
+from descant.training.schedule import rate_factor
+from descant.training.step import Outcome, Votes
+
+logger = logging.getLogger(__name__)
+
+
+class Loop:
+    def __init__(self, run: Run, trial: MemoryTrial, reporter: Reporter) -> None:
+        self._run, self._trial, self._reporter = run, trial, reporter
+        self._state, self._settings = run.state, run.recipe.trainer
+        self._epoch_steps = run.corpus.planner.steps_per_epoch
+        self._signalled = False
+        self._saved_at = time.monotonic()
+
+    def train(self) -> None:
+        """Until the run is finished or is to pause. Either way its last step is saved."""
+        run, state = self._run, self._state
+        last = min(state.total_steps, self._settings.train.stop_at or state.total_steps)
+        steps = run.loader.steps(state.step, last, run.learner.own_micro_batches)
+        with closing(steps), on_stop_signal(self._note_signal):
+            for number in range(state.step + 1, last + 1):
+                pulse.begin_step(number)
+                began = time.perf_counter()
+                _, planned, loaded = next(steps)
+                votes = self._step(number, planned, loaded, waited_seconds=time.perf_counter() - began).votes
+                is_best = self._validation_due() and self._validate()
+                ending = number == last or votes.stop or state.stopped_early
+                if ending or number == self._epoch_steps:
+                    self._reporter.take_stock()
+                if ending or is_best or votes.save or number % self._settings.checkpoint.every_steps == 0:
+                    run.save()
+                    self._saved_at = time.monotonic()
+                if ending:
+                    return
+
+    def _note_signal(self, number: int) -> None:
+        self._signalled = True
+
+    def _step(self, number: int, planned: Step, loaded: Sequence[Loaded], waited_seconds: float) -> Outcome:
+        run, state, settings = self._run, self._state, self._settings
+        batches = [each.batch for each in loaded]
+        problems = [problem for each in loaded for problem in each.problems]
+        progress = Progress(number, state.total_steps, state.batch_seconds * settings.batch.per_step)
+        lr = settings.optimiser.lr * rate_factor(settings.schedule, number, planned.epoch, state.total_steps)
+        save_due = time.monotonic() - self._saved_at > 60 * settings.checkpoint.every_minutes
+        outcome = self._learn(planned, batches, progress, lr, Votes(self._signalled, save_due, bool(problems)))
+        state.step = number
+        self._reporter.step(planned, outcome, waited_seconds)
+        if outcome.votes.unreadable:
+            self._skip_unreadable([problem for theirs in run.group.gather(problems) for problem in theirs])
+        if not outcome.finite:
+            state.skipped_in_a_row += 1
+            if state.skipped_in_a_row >= min(settings.train.patience, state.total_steps) or (
+                outcome.loss_scale <= COLLAPSED
+            ):
+                raise explain_failure(run, planned, batches, progress, outcome.loss_scale)
+        elif outcome.count:
+            state.skipped_in_a_row, state.last_loss = 0, outcome.loss
+            state.first_loss = outcome.loss if state.first_loss is None else state.first_loss
+            if number % settings.train.log_every == 0 or number in (1, state.total_steps):
+                self._reporter.log(planned, batches, outcome, lr)
+                run.learner.check_ranks_agree(number)
+        return outcome
+
+    def _learn(
+        self, planned: Step, batches: Sequence[Batch | None], progress: Progress, lr: float, votes: Votes
+    ) -> Outcome:
+        try:
+            return self._run.learner.step(planned, batches, progress, lr, votes)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+        # Outside the handler, whose traceback would keep the failed step's memory.
+        self._run.learner.abandon_micro_batch()
+        raise self._trial.explain(planned.shape, f"in step {progress.step}")
+
+    def _skip_unreadable(self, problems: Sequence[Problem]) -> None:
+        known = self._state.unreadable
+        allowance = min(self._settings.train.max_unreadable, self._run.corpus.planner.utterances // 2)
+        for name, reason in problems:
+            if name not in known:
+                known.append(name)
+                self._reporter.unreadable(name, reason)
+                if len(known) > allowance:
+                    raise DescantError(
+                        f"{len(known)} recordings are unreadable, and {allowance} are allowed (train.max_unreadable, "
+                        f"or half of all). The latest is {name!r}: {reason}",
+                        "`descant data check MANIFEST` lists them all. Restore them and repeat the command.",
+                    )
+
+    def _validation_due(self) -> bool:
+        step, every = self._state.step, self._settings.train.validate_every or self._epoch_steps
+        return self._run.dev is not None and (step % every == 0 or step == self._state.total_steps)
+
+    def _validate(self) -> bool:
+        """Whether these weights are the best so far. The batches are the same on any number of ranks."""
+        run, group, state = self._run, self._run.group, self._state
+        pulse.beat("validating")
+        utterances, task, own = list(run.dev or ()), run.model.task, {}
+        batches = batch_rows(utterances, min(state.batch_seconds, BATCH_SECONDS[group.device.type]))
+        with run.learner.delivered_weights():
+            for rows in batches[group.rank :: group.size]:
+                seed_globally(group.device, "validation", self._settings.seed, rows[0])
+                own |= dict(predict(task, utterances, [rows], run.recipe.task.features.sample_rate, group.device))
+        results = sorted((row, result) for theirs in group.gather(own) for row, result in theirs.items())
+        failed = {row: result for row, result in results if isinstance(result, AudioError)}
+        self._skip_unreadable([(utterances[row].id, error.problem) for row, error in failed.items()])
+        scored = [(utterances[row], result) for row, result in results if row not in failed]
+        if not scored:
+            raise DescantError("No dev utterance is readable.", "`descant data check MANIFEST` says why.")
+        score = group.from_leader(lambda: task.score(*zip(*scored, strict=True)))
+        objective = float(next(iter(score.metrics.values())))
+        is_best = math.isfinite(objective) and state.note_validation(objective)
+        self._reporter.validation(score, is_best)
+        if state.validations_since_best >= (self._settings.train.early_stop or math.inf):
+            state.stopped_early = True
+            logger.info("Stopping early: nothing has been better than step %s.", state.best_step)
+        return is_best

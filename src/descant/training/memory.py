@@ -1,0 +1,117 @@
+"""Trying the largest shapes before training does, and finding a `batch.seconds` that fits."""
+
+import gc
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from descant import pulse
+from descant.data.batch import Batch, pad_batch
+from descant.data.shapes import Shape
+from descant.errors import RunFailure
+from descant.tasks.task import Progress
+from descant.training.corpus import Corpus
+from descant.training.recipe import Recipe
+from descant.training.step import Learner
+
+# Where `auto` starts. On a CPU larger batches are no faster, and the system kills a process instead of refusing it.
+AUTO_CEILING_SECONDS = {"cuda": 3000.0, "cpu": 60.0}
+SHRINK = 0.8
+# Room for what a trial does not show: fragmentation, validation, and gradient edits that seldom fire together.
+MARGIN = 0.9
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and any(sign in str(error) for sign in ("out of memory", "allocate memory"))
+    )
+
+
+def largest_shapes(shapes: Sequence[Shape]) -> list[Shape]:
+    """Those that cost the most in attention, in the transducer's lattice and in the decoder."""
+    costs = (
+        lambda shape: shape.rows * shape.samples**2,
+        lambda shape: shape.rows * shape.samples,
+        lambda shape: shape.rows * shape.samples * shape.tokens,
+        lambda shape: shape.rows * shape.tokens,
+    )
+    return list(dict.fromkeys(max(shapes, key=cost) for cost in costs))
+
+
+class MemoryTrial:
+    """Runs made-up audio through the model. That reads no recording and leaves the learner as it was."""
+
+    def __init__(self, learner: Learner, recipe: Recipe, corpus: Corpus, next_step: int, place: str) -> None:
+        self._learner, self._corpus, self._place = learner, corpus, place
+        self._augment, self._sample_rate = recipe.task.augment, recipe.task.features.sample_rate
+        rows = np.concatenate([planned.utterances for planned in corpus.planner.step(next_step).micro_batches])
+        self._tokens = learner.forward.task.targets(corpus.index[int(rows[0])])
+
+    def check(self) -> None:
+        if shape := self._first_too_large(largest_shapes(self._corpus.planner.shapes)):
+            raise self.explain(shape, "before the first step")
+
+    def choose_seconds(self) -> float:
+        planned = self._corpus.planner.seconds
+        if (seconds := self._seconds_that_fit(planned)) is None:
+            raise self._failure(replace(self._corpus.planner.shapes[0], rows=1), "before the first step", None)
+        return seconds
+
+    def explain(self, shape: Shape, when: str) -> RunFailure:
+        return self._failure(shape, when, self._seconds_that_fit(self._corpus.planner.seconds * SHRINK))
+
+    def _failure(self, shape: Shape, when: str, seconds: float | None) -> RunFailure:
+        planner = self._corpus.planner
+        remedy = "Not even the longest utterance fits alone: lower batch.max_duration, or choose a smaller model."
+        if seconds:
+            per_step = math.ceil(planner.settings.per_step * planner.seconds / seconds)
+            remedy = (
+                f"batch.seconds={seconds:g} was tried and fits; batch.per_step={per_step} then keeps the size of a "
+                "step. If the run has checkpoints, go on from them with --init and a new --out."
+            )
+        return RunFailure(
+            f"{self._place} ran out of memory {when}, on {shape.rows} rows of {shape.samples / self._sample_rate:.1f} s "
+            f"and {shape.tokens} tokens (batch.seconds={planner.seconds:g}).",
+            remedy,
+        )
+
+    def _seconds_that_fit(self, seconds: float) -> float | None:
+        planner = self._corpus.planner
+        least = math.ceil(max(shape.samples for shape in planner.shapes) / self._sample_rate)
+        while True:
+            seconds = max(seconds, least)
+            shapes = [
+                replace(shape, rows=int(seconds * self._sample_rate) // shape.samples) for shape in planner.shapes
+            ]
+            if not self._first_too_large(largest_shapes(shapes)):
+                return float(max(least, math.floor(seconds * MARGIN)))
+            if seconds == least:
+                return None
+            seconds *= SHRINK
+
+    def _first_too_large(self, shapes: Sequence[Shape]) -> Shape | None:
+        learner = self._learner
+        for shape in shapes:
+            pulse.beat("trying the largest shapes")
+            if learner.forward.device.type == "cuda":
+                gc.collect()  # A failed attempt's traceback keeps its activations alive.
+                torch.cuda.empty_cache()
+            try:
+                learner.add_micro_batch(self._made_up(shape), Progress(0, self._corpus.total_steps, 0.0), 0)
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                learner.abandon_micro_batch()
+                return shape
+        return None
+
+    def _made_up(self, shape: Shape) -> Batch:
+        waveform = np.random.default_rng(0).normal(0, 0.05, shape.samples).astype(np.float32)
+        tokens = np.resize(self._tokens, shape.tokens).tolist() if len(self._tokens) else []
+        batch = pad_batch([waveform] * shape.rows, [tokens] * shape.rows, ["memory trial"] * shape.rows, shape)
+        batch.noise = batch.audio if self._augment.noise else None
+        batch.impulse = batch.audio[:, : self._sample_rate] if self._augment.rir else None
+        return batch

@@ -1,0 +1,49 @@
+"""One micro-batch, forward: the part of a step that training, the memory trial and replaying have in common."""
+
+import random
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from descant.controls import Controls
+from descant.data.batch import Batch
+from descant.features.augment import mix_noise, reverberate
+from descant.features.settings import AugmentSettings
+from descant.seeding import derive_seed, generator
+from descant.tasks.task import Loss, Progress, Task
+from descant.training.recipe import Precision
+
+HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def seed_globally(device: torch.device, *key: int | str) -> None:
+    """No generator's state outlives what it is seeded for, so none has to be saved or shared."""
+    seed = derive_seed(*key)
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+
+
+@dataclass(frozen=True)
+class Forward:
+    task: Task
+    augment: AugmentSettings
+    seed: int
+    device: torch.device
+    precision: Precision
+
+    def __call__(self, batch: Batch, progress: Progress, number: int) -> Loss:
+        """The loss of micro-batch `number` of a step, with draws that depend on nothing else."""
+        key = (self.seed, progress.step, number)
+        controls = Controls.on(self.device, self.task.draw(progress, generator("controls", *key)))
+        seed_globally(self.device, "micro-batch", *key)
+        batch = batch.to(self.device)
+        if batch.impulse is not None:
+            batch = replace(batch, audio=reverberate(batch.audio, batch.lengths, batch.impulse))
+        if batch.noise is not None:
+            batch = replace(batch, audio=mix_noise(batch.audio, batch.lengths, batch.noise, self.augment.snr_db))
+        with torch.autocast(self.device.type, HALF_TYPES.get(self.precision), enabled=self.precision in HALF_TYPES):
+            return self.task.loss(batch, controls)

@@ -1,0 +1,99 @@
+"""A stored model: `weights.safetensors`, `settings.yaml`, and the task's own files, such as a tokenizer."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from descant.errors import DescantError
+from descant.files import read_yaml, to_yaml
+from descant.settings import differences, flatten, validate
+from descant.tasks.task import Task, TaskSettings, find_stored_task
+from descant.training.layout import SETTINGS_FILE, WEIGHTS_FILE, check_format, is_task_file
+
+FORMAT = 1
+# Weights mean something only together with these sections, so their file records them.
+BOUND_SECTIONS = ("model", "features")
+
+
+@dataclass(frozen=True)
+class Model:
+    task_name: str
+    settings: TaskSettings
+    task: Task
+    files: Mapping[str, bytes]
+    """What the task's `prepare` wrote."""
+
+    @classmethod
+    def build(cls, task_name: str, task_type: type[Task], settings: TaskSettings, folder: Path) -> "Model":
+        """With fresh weights, from the task's files in `folder`."""
+        files = {file.name: file.read_bytes() for file in sorted(folder.iterdir()) if is_task_file(file)}
+        return cls(task_name, settings, task_type(settings, folder), files)
+
+    @classmethod
+    def load(cls, folder: Path, *, trust_task: bool = False, search: Mapping[str, Any] | None = None) -> "Model":
+        """On the CPU, wherever it was saved from. `search` overrides settings of that section."""
+        values = read_yaml(folder / SETTINGS_FILE)
+        check_format(values.pop("format", None), FORMAT, folder / SETTINGS_FILE)
+        name = str(values.pop("task", ""))
+        task_type = find_stored_task(name, folder, trust_task)
+        settings = validate(task_type.settings_type, values, str(folder / SETTINGS_FILE))
+        if search:
+            values = settings.model_dump()
+            settings = validate(
+                task_type.settings_type, values | {"search": values.get("search", {}) | search}, "the command"
+            )
+        with torch.random.fork_rng(devices=[]):
+            model = cls.build(name, task_type, settings, folder)
+        weights, bound = read_weights(folder)
+        if conflicts := differences(bound, model.bound_settings()):
+            raise DescantError(
+                f"The weights in {folder} were trained with other settings or another tokenizer:\n"
+                + "\n".join(conflicts.values()),
+                "Restore the files that were stored with them. To change the vocabulary, fine-tune with --init.",
+            )
+        try:
+            model.task.model.load_state_dict(weights)
+        except RuntimeError as error:
+            raise DescantError(
+                f"The weights in {folder} do not fit its {SETTINGS_FILE}: {' '.join(str(error).split())[:400]}",
+                "Restore the settings that were stored with them, and the task's code as it was.",
+            ) from None
+        return model
+
+    def save(self, folder: Path) -> None:
+        for name, content in self.files.items():
+            (folder / name).write_bytes(content)
+        values = {"format": FORMAT, "task": self.task_name, **self.settings.model_dump(mode="json")}
+        (folder / SETTINGS_FILE).write_text(to_yaml(values), encoding="utf-8")
+        write_tensors(folder / WEIGHTS_FILE, self.task.model.state_dict(), self.bound_settings())
+
+    def bound_settings(self) -> dict[str, Any]:
+        sections = self.settings.model_dump(mode="json", include=set(BOUND_SECTIONS))
+        return flatten(sections) | {"vocabulary": self.task.vocabulary}
+
+
+def read_weights(folder: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The state dict, and the settings that it is bound to."""
+    return read_tensors(folder / WEIGHTS_FILE)
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any] | None = None) -> None:
+    copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    # One metadata key, because the library writes several in an order that changes from run to run.
+    path.write_bytes(safetensors.torch.save(copies, {"descant": json.dumps(notes or {})}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safe_open(path, "pt") as file:
+            notes = json.loads((file.metadata() or {}).get("descant", "{}"))
+            return {name: file.get_tensor(name) for name in file.keys()}, dict(notes)  # noqa: SIM118
+    except (OSError, SafetensorError, ValueError, TypeError) as error:
+        raise DescantError(f"{path} is missing or damaged: {error}.", "Copy it again from its run.") from None

@@ -1,0 +1,28 @@
+"""The process-wide switches that decide how a rank computes."""
+
+import os
+
+import torch
+
+from descant.cluster.group import Group
+from descant.errors import DescantError
+from descant.training.recipe import Precision, TrainSettings
+
+
+def configure_numerics(settings: TrainSettings, group: Group) -> Precision:
+    """Set the threads and the choice of kernels, and return the precision to train in."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # The number of threads changes the order of sums, so in exact mode it must not follow from the machine.
+    torch.set_num_threads(settings.threads or (1 if settings.exact else max(1, cores // group.local_size)))
+    if group.card is None:
+        return "fp32" if settings.precision == "auto" else settings.precision
+    if settings.exact:
+        os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+        torch.use_deterministic_algorithms(True)
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    # Timing the convolutions pays, since the shapes are fixed, but could choose differently on each rank.
+    torch.backends.cudnn.benchmark = not settings.exact
+    has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    if settings.precision == "bf16" and not has_bf16:
+        raise DescantError(f"{group.card} has no bf16 arithmetic.", "Set train.precision=fp16.")
+    return ("bf16" if has_bf16 else "fp16") if settings.precision == "auto" else settings.precision

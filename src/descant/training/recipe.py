@@ -1,0 +1,129 @@
+"""A recipe: the trainer's settings and those of its task."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, create_model, model_validator
+
+from descant.cluster.wire import DEFAULT_STALL_SECONDS
+from descant.data.loader import LoaderSettings
+from descant.data.plan import BatchSettings
+from descant.files import checksum
+from descant.settings import Settings, flatten, validate
+from descant.tasks.task import Task, TaskSettings, find_task
+from descant.training.averaging import AverageSettings
+from descant.training.checkpoints import CheckpointSettings
+from descant.training.scaled_adam import OptimiserSettings
+from descant.training.schedule import ScheduleSettings
+
+Precision = Literal["fp32", "bf16", "fp16"]
+
+# Settings that have no bearing on the weights, or that extend a run, and so may change when it is resumed.
+FREE_ON_RESUMING = (
+    "checkpoint.",
+    "loader.",
+    "search.",
+    "train.epochs",
+    "train.max_steps",
+    "train.stop_at",
+    "train.log_",
+    "train.validate_every",
+    "train.patience",
+    "train.stall_seconds",
+    "train.max_unreadable",
+)
+
+
+class TrainSettings(Settings):
+    epochs: int | None = Field(None, ge=1)
+    """Passes over the data. Setting only one of this and `max_steps` drops the other; with both, the shorter wins."""
+    max_steps: int | None = Field(None, ge=1)
+    """Length of the run in steps."""
+    stop_at: int | None = Field(None, ge=1)
+    """Save and pause after this step, leaving all schedules as they are."""
+    exact: bool = False
+    """Give the same bits on any number of devices of one kind."""
+    threads: int | None = Field(None, ge=1, le=1024)
+    """CPU threads of each rank: by default its share of the cores, and 1 in exact mode."""
+    precision: Precision | Literal["auto"] = "auto"
+    """`auto` is bf16 on a GPU that has it, fp16 on an older one and fp32 on the CPU."""
+    log_every: int = Field(50, ge=1)
+    """Steps between lines of the log. The ranks also compare their weights then."""
+    log_utterances: bool = False
+    """List the utterances of each logged step in `metrics.jsonl`."""
+    validate_every: int | None = Field(None, ge=1)
+    """Steps between validations; by default one epoch. The last step is always validated."""
+    early_stop: int | None = Field(None, ge=1)
+    """End the run, with its best weights, after this many validations in a row without improvement."""
+    patience: int = Field(10, ge=1)
+    """Stop and explain after this many steps in a row with non-finite values."""
+    stall_seconds: float = Field(DEFAULT_STALL_SECONDS, ge=1)
+    """End the run if a rank makes no progress for this long."""
+    max_unreadable: int = Field(100, ge=0)
+    """Unreadable recordings that are skipped before the run stops; never more than half of all."""
+
+    @model_validator(mode="after")
+    def _has_a_length(self) -> Self:
+        if self.epochs is None and self.max_steps is None:
+            raise ValueError("set train.epochs or train.max_steps")
+        return self
+
+    def total_steps(self, steps_per_epoch: int) -> int:
+        return min(steps for steps in (self.max_steps, self.epochs and self.epochs * steps_per_epoch) if steps)
+
+
+class TrainerSettings(Settings):
+    task: str = "recognition"
+    """A built-in task, or your own as `package.module:Class`."""
+    seed: int = 0
+    """Decides the initial weights, the batches and every random draw."""
+    train: TrainSettings
+    batch: BatchSettings = BatchSettings()
+    loader: LoaderSettings = LoaderSettings()
+    optimiser: OptimiserSettings = OptimiserSettings()
+    schedule: ScheduleSettings = ScheduleSettings()
+    average: AverageSettings = AverageSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+
+
+@dataclass(frozen=True)
+class Recipe:
+    trainer: TrainerSettings
+    task: TaskSettings
+    task_type: type[Task]
+
+    @classmethod
+    def check(cls, values: Mapping[str, Any], source: str) -> "Recipe":
+        task_type = find_task(str(values.get("task", TrainerSettings.model_fields["task"].default)))
+        # Checked as a whole, so that a mistyped key gets the nearest of all settings as its suggestion.
+        whole = create_model("Recipe", __base__=(task_type.settings_type, TrainerSettings))
+        checked = dict(validate(whole, {"train": {}, **values}, source))
+        trainer, task = (
+            kind.model_construct(**{name: checked[name] for name in kind.model_fields})
+            for kind in (TrainerSettings, task_type.settings_type)
+        )
+        return cls(trainer, task, task_type)  # type: ignore[arg-type]
+
+    def values(self) -> dict[str, Any]:
+        return self.trainer.model_dump(mode="json") | self.task.model_dump(mode="json")
+
+    def with_batch_seconds(self, seconds: float) -> "Recipe":
+        batch = self.trainer.batch.model_copy(update={"seconds": seconds})
+        return replace(self, trainer=self.trainer.model_copy(update={"batch": batch}))
+
+    def essence(self) -> dict[str, Any]:
+        """The settings that make a run what it is. A file stands for its content, so that it may move."""
+        typed = flatten(self.trainer.model_dump() | self.task.model_dump())
+        return {
+            name: describe_file(typed[name]) if isinstance(typed[name], Path) else value
+            for name, value in flatten(self.values()).items()
+            if not name.startswith(FREE_ON_RESUMING)
+        }
+
+
+def describe_file(path: Path) -> str:
+    if path.is_file():
+        return f"a file with checksum {checksum(path)[:12]}"
+    return f"a folder named {path.resolve().name}" if path.is_dir() else f"{path}, which does not exist"

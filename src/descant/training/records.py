@@ -1,0 +1,68 @@
+"""A run's folder: taking sole possession of it, and the files that say what the run is."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from descant.errors import DescantError
+from descant.files import explain_write_errors, to_yaml, write_whole
+from descant.training.checkpoints import Checkpoints
+from descant.training.layout import RUN_FORMAT, RunFolder
+from descant.training.run import Run
+from descant.training.state import RunState
+
+# Long enough for the ranks of a run that has just been killed to let go.
+LOCK_SECONDS = 2
+
+
+@contextmanager
+def possess(folder: RunFolder) -> Iterator[None]:
+    if not folder.record.exists():
+        ours = (folder.config, folder.metrics, folder.excluded, folder.checkpoints, folder.model, folder.failure)
+        if foreign := [path.name for path in ours if path.exists()]:
+            raise DescantError(
+                f"{folder.path} is not a descant run, and training there would overwrite its {', '.join(foreign)}.",
+                "Choose another --out.",
+            )
+    lock = FileLock(folder.path / ".lock")
+    with explain_write_errors(folder.path):
+        folder.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=LOCK_SECONDS)
+        except Timeout:
+            raise DescantError(
+                f"Another run is using {folder.path}.", "Wait for it, stop it, or choose another --out."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def last_state(folder: RunFolder) -> RunState | None:
+    """None if there is nothing to resume."""
+    checkpoints = Checkpoints(folder)
+    if (step := checkpoints.newest_good()) is not None:
+        return RunState.read(checkpoints.path(step))
+    if folder.model.exists():
+        raise DescantError(
+            f"{folder.path} holds a finished model, but no checkpoint to go on from.",
+            f"Choose another --out; `--init {folder.path}` starts from that model.",
+        )
+    return None
+
+
+def record_start(run: Run, cluster: dict[str, Any], facts: dict[str, Any]) -> None:
+    folder, step = run.folder, run.state.step
+    record = folder.read_record() if step and folder.record.exists() else {"format": RUN_FORMAT, "starts": []}
+    record |= facts | {"plan": run.corpus.summary()}
+    record["starts"].append({"time": datetime.now(UTC).isoformat(timespec="seconds"), "after_step": step, **cluster})
+    write_whole(folder.record, json.dumps(record, indent=1))
+    write_whole(folder.config, to_yaml(run.recipe.with_batch_seconds(run.state.batch_seconds).values()))
+    if not step:
+        write_whole(folder.excluded, "".join(json.dumps(left) + "\n" for left in run.corpus.exclusions()))
+    run.checkpoints.set_aside_after(step)

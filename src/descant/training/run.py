@@ -1,0 +1,82 @@
+"""A run that is under way on this rank, and how it is saved, restored and delivered."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from descant import pulse
+from descant.cluster.group import Group
+from descant.data.index import Index
+from descant.data.loader import Loader
+from descant.errors import DescantError
+from descant.files import checksum, whole_folder
+from descant.training.checkpoints import Checkpoints
+from descant.training.corpus import Corpus
+from descant.training.layout import SETTINGS_FILE, STATE_TENSORS_FILE, WEIGHTS_FILE, RunFolder
+from descant.training.model_folder import Model, read_tensors, write_tensors
+from descant.training.recipe import Recipe
+from descant.training.state import RunState
+from descant.training.step import Learner
+
+
+@dataclass(frozen=True)
+class Run:
+    recipe: Recipe
+    group: Group
+    folder: RunFolder
+    model: Model
+    learner: Learner
+    corpus: Corpus
+    loader: Loader
+    dev: Index | None
+    state: RunState
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.folder)
+
+    def save(self) -> None:
+        self.learner.check_ranks_agree(self.state.step)
+        self.group.from_leader(self._write_checkpoint)
+
+    def deliver(self) -> None:
+        self.group.from_leader(self._write_model)
+
+    def _write_checkpoint(self) -> None:
+        pulse.beat("saving a checkpoint")
+        with self.checkpoints.writing(self.state.step) as folder:
+            with self.learner.delivered_weights():
+                self.model.save(folder)
+            write_tensors(folder / STATE_TENSORS_FILE, self.learner.state())
+            self.state.write(folder)
+        self.checkpoints.prune(self.recipe.trainer.checkpoint.keep, self.state.best_step)
+
+    def _write_model(self) -> None:
+        pulse.beat("saving the model")
+        state = self.state
+        source = self.checkpoints.path(state.best_step if state.stopped_early and state.best_step else state.step)
+        delivered = self.folder.model / WEIGHTS_FILE
+        if delivered.is_file() and checksum(delivered) == checksum(source / WEIGHTS_FILE):
+            return  # Repeating a finished command leaves whatever the user has since changed in the folder.
+        with whole_folder(self.folder.model) as folder:
+            for name in (WEIGHTS_FILE, SETTINGS_FILE, *self.model.files):
+                shutil.copyfile(source / name, folder / name)
+
+
+def restore(learner: Learner, checkpoint: Path) -> None:
+    """Through the host, so that it does not matter which device saved it."""
+    pulse.beat("loading the checkpoint")
+    stored, _ = read_tensors(checkpoint / STATE_TENSORS_FILE)
+    weights, _ = read_tensors(checkpoint / WEIGHTS_FILE)
+    live = learner.state()
+    for was, now in ((weights, learner.model.state_dict()), (stored, live)):
+        for name in was | now:
+            before, after = (tuple(tensors[name].shape) if name in tensors else "absent" for tensors in (was, now))
+            if before != after:
+                raise DescantError(
+                    f"The checkpoint {checkpoint} does not fit the model: {name} was {before}, is now {after}.",
+                    "Restore the task's code as it was, or start a new run with another --out.",
+                )
+    for name, tensor in live.items():
+        tensor.copy_(stored[name])
+    learner.buffers.begin_step()
