@@ -49,14 +49,11 @@ def reference_json(shared, name):
 def reference_model(shared):
     """The non-causal reference model, with both heads and its weights."""
     config = reference_json(shared, "offline.config")
-    settings = ModelSettings(**{name: config[ICEFALL_OPTIONS.get(name, name)] for name in _sizes(config)})
+    options = {name: ICEFALL_OPTIONS.get(name, name) for name in ModelSettings.model_fields}
+    settings = ModelSettings(**{name: config[option] for name, option in options.items() if option in config})
     model = Recogniser(settings, feature_dim=config["feature_dim"], vocab_size=config["vocab_size"], ctc=True)
     model.load_state_dict(reference_tensors(shared, "offline.weights"))
     return model.eval()
-
-
-def _sizes(config):
-    return [name for name in ModelSettings.model_fields if ICEFALL_OPTIONS.get(name, name) in config]
 
 
 def small_model(**changes):

@@ -32,10 +32,10 @@ def _by_head(x: Tensor, heads: int) -> Tensor:
 
 def _by_key(by_offset: Tensor) -> Tensor:
     """View (..., T, 2T − 1), a column per offset, as (..., T, T): each query's window starts one column earlier."""
-    *batch, length, offsets = by_offset.shape
-    from_diagonal = by_offset.contiguous()
-    strides = (*from_diagonal.stride()[:-2], offsets - 1, 1)
-    return from_diagonal.as_strided((*batch, length, length), strides, length - 1)
+    *batch, length, _ = by_offset.shape
+    *batch_strides, query_stride, offset_stride = by_offset.stride()
+    strides = (*batch_strides, query_stride - offset_stride, offset_stride)
+    return by_offset.as_strided((*batch, length, length), strides, by_offset[..., length - 1 :].storage_offset())
 
 
 class AttentionWeights(nn.Module):

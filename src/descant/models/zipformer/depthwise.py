@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.grad import conv2d_weight
 
 STRIP_WIDTH = 3
 
@@ -41,6 +42,6 @@ class _ConvolveWithStrips(torch.autograd.Function):
             columns = min(STRIP_WIDTH, width - start)
             seen = padded.narrow(3, start, image.shape[3] + columns - 1)
             shape = (channels, 1, height, columns)
-            strips.append(torch.nn.grad.conv2d_weight(seen, shape, grad, padding=(height // 2, 0), groups=channels))
+            strips.append(conv2d_weight(seen, shape, grad, padding=(height // 2, 0), groups=channels))
         grad_bias = grad.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None
         return _convolve(grad, weight.flip(2, 3)), torch.cat(strips, dim=3), grad_bias

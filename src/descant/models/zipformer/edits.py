@@ -18,8 +18,8 @@ from descant.models.zipformer.frames import Frames
 TINY = 1e-20
 BALANCER_RATE = ((0, 0.5), (8000, 0.125))
 # In icefall a site fires at 0.25 until a check finds it within its limit, then at 0.025 until one does not. That
-# state would differ between ranks, so the rate follows the clock instead: from 0.25, while nearly all sites are
-# over their limits, to where it settles with a third of the checks failing, by the time the limits have relaxed.
+# state would differ between ranks, so the rate follows the clock instead. It starts where icefall's does and, once
+# the limits have relaxed, ends at what icefall's rule averages if a third of the checks fail.
 WHITEN_RATE = ((0, 0.25), (20000, 0.035))
 
 
