@@ -74,11 +74,18 @@ def start(arguments: argparse.Namespace) -> None:
 def start_once(name: str, manifest: Path) -> None:
     before_kib, began, cpu_began = peak_kib(), time.perf_counter(), time.process_time()
     index = Index.open(manifest)
-    step = plan(index.durations, character_counts(index), SPEED_SETS[1], BatchSettings()).step(0)
-    rows = [index[row] for row in step.micro_batches[0].utterances]
+    opened_kib = peak_kib()
+    planner = plan(index.durations, character_counts(index), SPEED_SETS[1], BatchSettings())
+    planner.step(0)
+    seconds, cpu_seconds = time.perf_counter() - began, time.process_time() - cpu_began
+    rows = [row for number in range(20) for micro in planner.step(number).micro_batches for row in micro.utterances]
+    began = time.perf_counter()
+    for row in rows:
+        index[row]
     print(
-        f"{name} start, {len(index):,} lines, to a micro-batch of {len(rows)}: {time.perf_counter() - began:.2f} s "
-        f"({time.process_time() - cpu_began:.2f} s of CPU), peak memory +{(peak_kib() - before_kib) / 1024:.0f} MiB"
+        f"{name} start, {len(index):,} lines: step 1 in {seconds:.2f} s ({cpu_seconds:.2f} s of CPU); peak memory "
+        f"+{(opened_kib - before_kib) / 1024:.0f} MiB with the index, +{(peak_kib() - before_kib) / 1024:.0f} MiB "
+        f"after 20 steps; {1e6 * (time.perf_counter() - began) / len(rows):.0f} µs a row"
     )
 
 

@@ -126,6 +126,8 @@ def _opened(source: str) -> Iterator[soundfile.SoundFile]:
             if file.frames >= _UNKNOWN_FRAMES:
                 raise AudioError(f"{source} does not state its length; it may be cut short", "Encode the file again.")
             yield file
+    except UnicodeEncodeError:
+        raise AudioError(f"the path {source!a} cannot be spelled in this locale", "Set PYTHONUTF8=1.") from None
     except soundfile.LibsndfileError as error:
         raise _explain(source, error.error_string) from None
 

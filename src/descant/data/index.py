@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import logging
+import mmap
 import operator
 import os
 import re
@@ -27,6 +28,7 @@ FORMAT_VERSION = 1
 """Raise this when the columns change, or when a reader comes to read the same manifest differently."""
 
 _CHUNK_ROWS = 16384
+_RESIDENT_BYTES = 128 << 20
 _PERTURBED_ID = re.compile(r"^sp[01]\.\d+-|_sp[01]\.\d+")
 _ARROW_TYPES: dict[object, pa.DataType] = {str: pa.large_string(), float: pa.float64(), int: pa.int16()}
 _SCHEMA = pa.schema([(field.name, _ARROW_TYPES[field.type]) for field in dataclasses.fields(Utterance)])
@@ -43,8 +45,14 @@ class Index:
         self.already_perturbed: bool = notes["already_perturbed"]
         """Whether the manifest holds speed-perturbed copies."""
         self._file = file
-        self._table = pa.ipc.open_file(pa.memory_map(str(file))).read_all()
-        self._chunks = [batch.columns for batch in self._table.to_batches()]
+        with file.open("rb") as stream:
+            self._map = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        reader = pa.ipc.open_file(pa.py_buffer(self._map))
+        self._chunks: list[list[pa.Array]] = []
+        for number in range(reader.num_record_batches):
+            self._chunks.append(reader.get_batch(number).columns)
+            self._release_pages()
+        self._rows = range(sum(len(columns[0]) for columns in self._chunks))
 
     @classmethod
     def open(cls, manifest: Path, root: Path | None = None) -> "Index":
@@ -61,29 +69,29 @@ class Index:
         )
 
     def __len__(self) -> int:
-        return self._table.num_rows
+        return len(self._rows)
 
     def __getitem__(self, row: int) -> Utterance:
-        chunk, place = divmod(range(len(self))[row], _CHUNK_ROWS)
+        chunk, place = divmod(self._rows[row], _CHUNK_ROWS)
         columns = zip(_NAMES, self._chunks[chunk], strict=True)
-        return Utterance(**{name: column[place].as_py() for name, column in columns})
+        utterance = Utterance(**{name: column[place].as_py() for name, column in columns})
+        self._release_pages()
+        return utterance
 
     def __iter__(self) -> Iterator[Utterance]:
-        for batch in self._table.to_batches():
-            pulse.beat()
-            yield from (Utterance(**row) for row in batch.to_pylist())
+        for columns in zip(*map(self._column, _NAMES), strict=True):
+            for values in zip(*(column.to_pylist() for column in columns), strict=True):
+                yield Utterance(**dict(zip(_NAMES, values, strict=True)))
 
     @cached_property
     def durations(self) -> np.ndarray:
         """Seconds, float64, by row. 0 where the manifest gives none and the file's header cannot be read."""
-        # A file of its own, because the kernel maps whole neighbourhoods of the table's pages when a column is read.
-        return self.derived("index.durations", self._table["duration"].to_numpy)
+        pieces = (np.array(chunk) for chunk in self._column("duration"))
+        return self.derived("index.durations", lambda: np.concatenate(list(pieces)))
 
     def texts(self) -> Iterator[list[str]]:
         """The transcripts in row order, a chunk at a time."""
-        for chunk in self._table["text"].chunks:
-            pulse.beat()
-            yield chunk.to_pylist()
+        return (chunk.to_pylist() for chunk in self._column("text"))
 
     def derived(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         """A read-only array that depends only on this index and `name`, computed by the first process to ask."""
@@ -99,6 +107,20 @@ class Index:
             is_current=lambda notes: notes["fingerprint"] == self.fingerprint,
             load=lambda file, _: np.asarray(np.load(file, mmap_mode="r")),
         )
+
+    def _column(self, name: str) -> Iterator[pa.Array]:
+        for columns in self._chunks:
+            pulse.beat()
+            yield columns[_NAMES.index(name)]
+            self._release_pages()
+
+    def _release_pages(self) -> None:
+        """Unmap what was read of a large table. It stays in the page cache, which all ranks share.
+
+        The kernel maps a wide neighbourhood of each byte read, so a few steps would make the whole table resident.
+        """
+        if len(self._map) > _RESIDENT_BYTES:
+            self._map.madvise(mmap.MADV_DONTNEED)
 
 
 def _build(manifest: Manifest, file: Path) -> Notes:

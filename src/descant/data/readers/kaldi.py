@@ -16,7 +16,7 @@ from descant.data.utterance import Utterance
 NAME = "Kaldi data directories (with wav.scp)"
 
 _MEMBERS = ("wav.scp", "segments", "text", "utt2spk")
-_SEPARATOR = re.compile(r"[ \t]+")
+_SEPARATOR = re.compile(r"[ \t\xa0\u3000]+")
 _ARCHIVE_OFFSET = re.compile(r"\.ark:\d+$")
 
 Tables = dict[str, Lookup]
@@ -42,6 +42,8 @@ def read(manifest: Manifest) -> Iterator[Entry | ManifestError]:
         for line in _keyed_lines(manifest, listing):
             listed += 1
             yield line if isinstance(line, ManifestError) else _entry(manifest, tables, *line)
+        if not listed:
+            raise ManifestError(Place(listing), "the file is empty", "List at least one utterance.")
         if "text" in tables and (unused := len(tables["text"]) - listed) > 0:
             cause = f"{unused} transcript(s) have no line in {listing.name}, and are not used"
             yield ManifestError(Place(folder / "text"), cause, "Add their audio, or remove them.", is_warning=True)

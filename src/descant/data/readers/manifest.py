@@ -141,6 +141,6 @@ def _as_text(raw: io.BufferedReader) -> io.TextIOWrapper:
 def _signature(file: Path | str) -> list[int] | None:
     try:
         status = Path(file).stat()
-    except OSError:
+    except (OSError, UnicodeEncodeError):
         return None
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]

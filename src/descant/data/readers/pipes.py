@@ -50,7 +50,7 @@ def _flac(words: list[str]) -> Source:
 
 def _sox(words: list[str]) -> Source:
     path, output, *effects = _without(words, _SOX_OPTIONS, downmix="-c")
-    if output != "-":
+    if output != "-" or "-r" in words[: words.index(path)]:  # A rate before the input overrides the file's own.
         raise ValueError
     source = _source(path)
     for effect, value in zip(effects[::2], effects[1::2], strict=True):

@@ -66,9 +66,9 @@ class Record:
     def integers(self, name: str) -> list[int]:
         """A list of whole numbers, which may be written as a single number."""
         value = self.fields.get(name)
-        values = value if isinstance(value, list) else [value]
-        if values and all(type(item) is int for item in values):
-            return values
+        values: list = value if isinstance(value, list) else [value]
+        if values and all(map(_is_whole, values)):
+            return list(map(int, values))
         raise self.fault(name, "a whole number or a list of them")
 
     def child(self, name: str) -> "Record":
@@ -86,6 +86,11 @@ class Record:
     def fault(self, name: str, expected: str) -> ManifestError:
         found = f"must be {expected}, not {excerpt(self.fields[name])}" if name in self else "is missing"
         return ManifestError(self.place, f'the field "{self._prefix}{name}" {found}')
+
+
+def _is_whole(value: object) -> bool:
+    """Table tools write 1 as 1.0."""
+    return type(value) is int or (type(value) is float and value.is_integer())
 
 
 def parse_each(

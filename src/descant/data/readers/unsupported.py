@@ -10,7 +10,7 @@ _FOLDERS = {
     "metadata.*": "a Hugging Face audio folder",
     "clips": "a Common Voice folder",
     **dict.fromkeys(["*/*/*.trans.txt", "*/*/*/*.trans.txt"], "a LibriSpeech folder"),
-    **dict.fromkeys(["*/id[0-9]*", "*/*/id[0-9]*"], "a VoxCeleb folder"),
+    **dict.fromkeys(["id[0-9]*/", "*/id[0-9]*/", "*/*/id[0-9]*/"], "a VoxCeleb folder"),
     "*.json*": "a folder of manifests, not one manifest",
 }
 _MAGIC = {
