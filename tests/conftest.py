@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from runs import TOY_RECIPE, ZIPFORMER_RECIPE, Job, write_corpus
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -34,3 +35,44 @@ def private_cache(tmp_path_factory):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def tones(tmp_path_factory):
+    """A folder with train, dev, noise and room manifests, and two recipes that use them."""
+    folder = tmp_path_factory.mktemp("tones")
+    write_corpus(folder, "train", 60)
+    write_corpus(folder, "dev", 7, seed=1)
+    noise, rooms = write_corpus(folder, "noise", 2, seed=2), write_corpus(folder, "room", 2, (0.01, 0.02), seed=3)
+    for name, recipe in {"toy": TOY_RECIPE, "zipformer": ZIPFORMER_RECIPE}.items():
+        (folder / f"{name}-clean.yaml").write_text(recipe)
+        (folder / f"{name}.yaml").write_text(f"extends: {name}-clean.yaml\naugment: {{noise: {noise}, rir: {rooms}}}")
+    return folder
+
+
+def tone_job(tones, recipe, out):
+    return Job(tones / f"{recipe}.yaml", tones / "train.jsonl", out / "run", tones / "dev.jsonl")
+
+
+@pytest.fixture
+def toy(tones, tmp_path):
+    return tone_job(tones, "toy", tmp_path)
+
+
+@pytest.fixture
+def zipformer(tones, tmp_path):
+    return tone_job(tones, "zipformer", tmp_path)
+
+
+@pytest.fixture(scope="session")
+def undisturbed_toy(tones, tmp_path_factory, private_cache):
+    job = tone_job(tones, "toy", tmp_path_factory.mktemp("toy"))
+    job.run(1)
+    return job
+
+
+@pytest.fixture(scope="session")
+def undisturbed_zipformer(tones, tmp_path_factory, private_cache):
+    job = tone_job(tones, "zipformer", tmp_path_factory.mktemp("zipformer"))
+    job.run(1, "train.exact=true")
+    return job

@@ -1,16 +1,18 @@
 """Runs a job on every rank: starts the ranks on this machine, or joins those that something else started."""
 
+import gc
 import json
 import logging
 import os
+import pkgutil
 import signal
-import subprocess
-import sys
-from contextlib import closing, suppress
+import time
+from contextlib import closing
 from dataclasses import asdict
-from typing import IO, Any, cast
+from typing import Any
 
-from descant.cluster.devices import Card, DeviceRequest, restrict_to, select_cards
+from descant.cluster import processes
+from descant.cluster.devices import DeviceRequest, restrict_to, select_cards
 from descant.cluster.membership import Membership, find_membership
 from descant.cluster.rank import run_joined
 from descant.cluster.signals import STOP_SIGNALS, on_stop_signal
@@ -31,17 +33,48 @@ def launch(job: str, arguments: dict[str, Any], request: DeviceRequest) -> Any:
     """
     if membership := find_membership(request, os.environ):
         return run_joined(job, arguments, request, membership)
+    forks = processes.can_fork()  # Asked first, because choosing cards imports torch, though it opens no card.
     cards = [card for card in select_cards(request) for _ in range(request.ranks_per_gpu)]
     size = len(cards) or request.cpu_procs or 1
-    with closing(Supervisor(size)) as supervisor, closing(_LocalRanks()) as ranks, on_stop_signal(ranks.forward):
-        ranks.start({"job": job, "arguments": arguments, "contact": supervisor.contact}, size, cards, request.port)
+    with closing(Supervisor(size)) as supervisor, closing(_LocalRanks()) as ranks:
+        with listen("127.0.0.1", request.port or 0) as meeting_point:
+            if forks:
+                _import_for_ranks(job)
+            orders = {
+                "job": job,
+                "arguments": arguments,
+                "contact": supervisor.contact,
+                "cards": list(map(asdict, cards)),
+            }
+            # Through JSON either way, so that a job sees the same arguments however its process was started.
+            orders = json.loads(json.dumps(orders, default=str))
+            start = processes.Forked if forks else processes.spawn
+            for rank in range(size):
+                port, listener = meeting_point.getsockname()[1], meeting_point.fileno() if rank == 0 else None
+                membership = Membership("descant", rank, size, port=port, hosts_store=rank == 0, listener=listener)
+                ranks.processes.append(start(orders | {"membership": asdict(membership)}, restrict_to(cards)))
+        return _supervise(supervisor, ranks)
+
+
+def _import_for_ranks(job: str) -> None:
+    # Collecting garbage would slow the import, and later make each rank copy the pages that it shares.
+    gc.disable()
+    try:
+        pkgutil.resolve_name(job)
+        gc.freeze()
+    finally:
+        gc.enable()
+
+
+def _supervise(supervisor: Supervisor, ranks: "_LocalRanks") -> Any:
+    with on_stop_signal(ranks.forward):
         try:
             result = supervisor.watch(ranks.how_ended)
         except DescantError:
-            if ranks.stopped_early():
-                logger.info("Stopped by a signal; there was nothing new to save.")
-                return None
-            raise
+            if not ranks.stopped_early():
+                raise
+            logger.info("Stopped by a signal; there was nothing new to save.")
+            return None
         supervisor.dismiss()
         ranks.wait()
         return result
@@ -51,30 +84,8 @@ class _LocalRanks:
     """Even one rank is a process of its own, so that a crash or a hang in it can be explained."""
 
     def __init__(self) -> None:
-        self._processes: list[subprocess.Popen[bytes]] = []
+        self.processes: list[processes.Process] = []
         self._signals: list[int] = []
-
-    def start(self, orders: dict[str, Any], size: int, cards: list[Card], port: int | None) -> None:
-        env = {**os.environ, **restrict_to(cards), "PYTHONPATH": os.pathsep.join(sys.path)}
-        with listen("127.0.0.1", port or 0) as listener:
-            for rank in range(size):
-                shared = listener.fileno() if rank == 0 else None
-                membership = Membership(
-                    "descant", rank, size, port=listener.getsockname()[1], hosts_store=rank == 0, listener=shared
-                )
-                own = {"membership": asdict(membership), "cards": [asdict(card) for card in cards]}
-                process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "descant.cluster.rank"],
-                    env=env,
-                    stdin=subprocess.PIPE,
-                    pass_fds=() if shared is None else (shared,),
-                )
-                self._processes.append(process)
-                # Not on the command line, where other users of the machine could read the token.
-                with suppress(BrokenPipeError), cast(IO[bytes], process.stdin) as pipe:
-                    pipe.write(json.dumps(orders | own, default=str).encode())
-        if self._signals:
-            self._send(signal.SIGTERM)
 
     def forward(self, number: int) -> None:
         if number == signal.SIGINT and signal.SIGINT in self._signals:
@@ -84,18 +95,18 @@ class _LocalRanks:
 
     def stopped_early(self) -> bool:
         """Whether a stop signal reached a rank before that had begun to train, and so simply ended it."""
-        return bool(self._signals) and any(-(process.poll() or 0) in STOP_SIGNALS for process in self._processes)
+        return bool(self._signals) and any(-(process.poll() or 0) in STOP_SIGNALS for process in self.processes)
 
     def how_ended(self, rank: int) -> str | None:
-        status = self._processes[rank].poll()
+        status = self.processes[rank].poll()
         if status is None:
             return None
         return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
 
     def wait(self) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            for process in self._processes:
-                process.wait(EXIT_SECONDS)
+        deadline = time.monotonic() + EXIT_SECONDS
+        while any(process.poll() is None for process in self.processes) and time.monotonic() < deadline:
+            time.sleep(0.01)
 
     def close(self) -> None:
         # All are frozen before any is killed, so that none lives to complain about its peers.
@@ -104,5 +115,5 @@ class _LocalRanks:
         self.wait()
 
     def _send(self, number: int) -> None:
-        for process in self._processes:
+        for process in self.processes:
             process.send_signal(number)

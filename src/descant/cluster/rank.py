@@ -11,10 +11,11 @@ import sys
 import threading
 import time
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from descant.cluster.devices import Card, DeviceRequest, restrict_to, select_cards
 from descant.cluster.membership import Membership
+from descant.cluster.signals import STOP_SIGNALS
 from descant.cluster.supervisor import Supervisor
 from descant.cluster.watchdog import Watchdog
 from descant.errors import DescantError
@@ -28,13 +29,14 @@ PR_SET_PDEATHSIG = 1
 FAREWELL_SECONDS = 5
 
 
-def run_launched(orders: dict[str, Any]) -> None:
+def run_launched(orders: dict[str, Any]) -> NoReturn:
     """As one of the processes that descant's own launcher started."""
     if sys.platform == "linux":
         # Works even where the watchdog cannot: in a rank that is suspended, or stuck while holding the GIL.
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    faulthandler.enable()
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    faulthandler.enable(2)
     membership = Membership(**orders["membership"])
     watchdog = Watchdog(tuple(orders["contact"]), membership.rank, speaks=False, follows_parent=True)
     try:
@@ -47,6 +49,9 @@ def run_launched(orders: dict[str, Any]) -> None:
         _run(orders["job"], orders["arguments"], group, watchdog)
     except Exception as error:
         watchdog.fail(error)
+    # Everything is on disk, and taking the interpreter down in order would cost over a second.
+    sys.stdout.flush()
+    os._exit(0)
 
 
 def run_joined(job: str, arguments: dict[str, Any], request: DeviceRequest, membership: Membership) -> Any:

@@ -66,13 +66,13 @@ class Supervisor:
         self._clock = 0.0
         self._result: Any = None
         self._consequence: tuple[float, DescantError] | None = None
-        threading.Thread(target=self._accept, daemon=True).start()
 
     def watch(self, how_ended: Callable[[int], str | None] = lambda rank: None) -> Any:
         """Rank 0's result once all ranks are done, or the first fault, raised.
 
         `how_ended` says how a rank's process ended, if it has and if the caller can know.
         """
+        threading.Thread(target=self._accept, daemon=True).start()
         while not all(rank.done for rank in self._ranks):
             lost = self._listen_a_while()
             for rank in self._ranks:

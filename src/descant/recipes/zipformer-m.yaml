@@ -6,3 +6,5 @@ batch:
   seconds: 1000
   per_step: 4
   min_duration: 1.0
+  # icefall drops what is over 20 s. Here the memory that a long utterance needs is tried before the first step.
+  max_duration: 30

@@ -1,6 +1,7 @@
 """Speech recognition with a pruned transducer (Kuang et al., 2022), CTC, or both."""
 
 import math
+import re
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
@@ -98,6 +99,9 @@ class Recognition(Task):
         # As part of the model it follows that to its device. It adds nothing to the state dict.
         self.model.add_module("fbank", fbank := Fbank(settings.features))
         self.fbank = fbank
+        for name, parameter in self.model.named_parameters():
+            # A layer's own `bypass_scale` exists only so that checkpoints match icefall's.
+            parameter.requires_grad_(not re.search(r"layers\.\d+\.bypass_scale$", name))
 
     def targets(self, utterance: Utterance) -> Sequence[int]:
         return self.tokenizer.encode(utterance.text)
@@ -157,7 +161,7 @@ class Recognition(Task):
         valid = valid_positions(batch.token_lengths + 1, tokens.shape[1] + 1) & (batch.weights[:, None] > 0)
         decoded = model.decoder(functional.pad(tokens, (1, 0), value=BLANK_ID), noise, valid)
         boundary = functional.pad(torch.stack([batch.token_lengths, frames], dim=1), (2, 0))
-        simple, occupancies = rnnt.rnnt_loss_smoothed(
+        simple, (px_grad, py_grad) = rnnt.rnnt_loss_smoothed(
             model.simple_lm_proj(decoded),
             model.simple_am_proj(encoded),
             tokens,
@@ -174,7 +178,7 @@ class Recognition(Task):
             model.joiner.output_linear.weight,
             model.joiner.output_linear.bias,
             tokens,
-            rnnt.get_rnnt_prune_ranges(*occupancies, boundary, self.settings.loss.prune_range, widen=False),
+            rnnt.get_rnnt_prune_ranges(px_grad, py_grad, boundary, self.settings.loss.prune_range, widen=False),
             BLANK_ID,
             boundary=boundary,
             reduction="none",

@@ -1,6 +1,5 @@
 """What the trainer asks of a task, be it descant's or a user's own."""
 
-import inspect
 import pkgutil
 import re
 import sys
@@ -127,7 +126,7 @@ def find_task(name: str) -> type[Task]:
             "Install its package, add its folder to PYTHONPATH, or run from that folder.",
         ) from None
     missing = [member for member in vars(Task) if not member.startswith("_") and not hasattr(found, member)]
-    if missing or not inspect.isclass(found):
+    if missing:
         raise DescantError(f"{name} is not a task: it lacks {', '.join(missing)}.", "Subclass descant.tasks.task.Task.")
     return found
 

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import closing
+from typing import Any
 
 from descant import pulse
 from descant.cluster.signals import on_stop_signal
@@ -119,7 +120,7 @@ class Loop:
         """Whether these weights are the best so far. The batches are the same on any number of ranks."""
         run, group, state = self._run, self._run.group, self._state
         pulse.beat("validating")
-        utterances, task, own = list(run.dev or ()), run.model.task, {}
+        utterances, task, own = list(run.dev or ()), run.model.task, dict[int, Any]()
         batches = batch_rows(utterances, min(state.batch_seconds, BATCH_SECONDS[group.device.type]))
         with run.learner.delivered_weights():
             for rows in batches[group.rank :: group.size]:

@@ -73,8 +73,8 @@ class MemoryTrial:
                 "step. If the run has checkpoints, go on from them with --init and a new --out."
             )
         return RunFailure(
-            f"{self._place} ran out of memory {when}, on {shape.rows} rows of {shape.samples / self._sample_rate:.1f} s "
-            f"and {shape.tokens} tokens (batch.seconds={planner.seconds:g}).",
+            f"{self._place} ran out of memory {when}, on {shape.rows} rows of "
+            f"{shape.samples / self._sample_rate:.1f} s and {shape.tokens} tokens (batch.seconds={planner.seconds:g}).",
             remedy,
         )
 

@@ -15,6 +15,7 @@ import torch
 import descant
 from descant import pulse
 from descant.cluster.group import Group
+from descant.cluster.watchdog import Watchdog
 from descant.errors import DescantError
 from descant.kernels.probe import check_kernels
 
@@ -26,6 +27,11 @@ MIN_DISK_BYTES = GIB // 16
 SHARED_MEMORY = Path("/dev/shm")
 MIN_SHARED_BYTES_PER_RANK = GIB // 16
 LISTED_RANKS = 64
+
+
+def examine(arguments: dict[str, Any], group: Group, watchdog: Watchdog) -> dict[str, Any]:
+    """What each rank does for `descant doctor`."""
+    return check_cluster(group, Path.cwd())
 
 
 def check_cluster(group: Group, folder: Path) -> dict[str, Any]:

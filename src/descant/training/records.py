@@ -58,9 +58,14 @@ def last_state(folder: RunFolder) -> RunState | None:
 
 def record_start(run: Run, cluster: dict[str, Any], facts: dict[str, Any]) -> None:
     folder, step = run.folder, run.state.step
-    record = folder.read_record() if step and folder.record.exists() else {"format": RUN_FORMAT, "starts": []}
-    record |= facts | {"plan": run.corpus.summary()}
-    record["starts"].append({"time": datetime.now(UTC).isoformat(timespec="seconds"), "after_step": step, **cluster})
+    record = folder.read_record() if step and folder.record.exists() else {}
+    start = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "after_step": step, **cluster}
+    record |= {
+        "format": RUN_FORMAT,
+        **facts,
+        "plan": run.corpus.summary(),
+        "starts": [*record.get("starts", ()), start],
+    }
     write_whole(folder.record, json.dumps(record, indent=1))
     write_whole(folder.config, to_yaml(run.recipe.with_batch_seconds(run.state.batch_seconds).values()))
     if not step:

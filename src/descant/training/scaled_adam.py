@@ -74,8 +74,9 @@ class ScaledAdam:
         return factor
 
     def never_had_gradient(self) -> list[str]:
-        reached = self.state["has_had_gradient"].tolist()
-        return [name for name, has in zip(self._flat.names, reached, strict=True) if not has]
+        """Apart from those that are frozen on purpose."""
+        tensors = zip(self._flat.names, self._flat.parameters, self.state["has_had_gradient"].tolist(), strict=True)
+        return [name for name, parameter, has in tensors if parameter.requires_grad and not has]
 
     def _clipping_factor(self, gradient: Tensor, accept: Tensor) -> Tensor:
         state, period = self.state, self._settings.clipping_period

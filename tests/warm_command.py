@@ -1,0 +1,52 @@
+"""`descant` as a real process, forked from a server that has done the imports. It stands in for subprocess.Popen."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+SERVER = multiprocessing.get_context("forkserver")
+SERVER.set_forkserver_preload(["descant.cli", "descant.training.job", "descant.api.trained", "torch.utils.tensorboard"])
+
+
+def run_command(arguments, variables, folder):
+    from descant import cli
+    from descant.cluster import processes
+
+    os.setsid()
+    os.environ.clear()
+    os.environ.update(variables)
+    for descriptor in (1, 2):
+        os.dup2(os.open(Path(folder, str(descriptor)), os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
+    # The server has imported torch but never used it, which is the state in which the launcher forks.
+    processes.can_fork = lambda: True
+    sys.argv = ["descant", *arguments]
+    cli.main()
+
+
+class WarmCommand:
+    def __init__(self, arguments, variables):
+        self.args, self._folder = arguments, tempfile.TemporaryDirectory()
+        self._process = SERVER.Process(target=run_command, args=(arguments, variables, self._folder.name))
+        self._process.start()
+        self.pid = self._process.pid
+
+    @property
+    def returncode(self):
+        return self._process.exitcode
+
+    def communicate(self, timeout):
+        self._process.join(timeout)
+        with self._folder as folder:
+            return tuple(Path(folder, name).read_text() for name in "12")
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
