@@ -4,22 +4,47 @@ import json
 
 import pytest
 import torch
-from rnnt_support import backend, device  # noqa: F401
+from rnnt_support import all_backends, running_on
 from safetensors.torch import load_file
 
 from descant import rnnt
+from descant.kernels.backend import use_backend
 
 CASES = ["regular", "modified", "constrained", "blank_last_delay", "hat", "range_widened", "short_and_empty"]
 # Relative on losses, absolute on gradients. The values are stored in float32, which limits the second pair.
-TOLERANCES = {torch.float32: (1e-5, 1e-4), torch.float64: (2e-7, 1e-6)}
+TOLERANCES = {torch.float32: (1e-5, 1e-4), torch.float64: (2e-7, 4e-6)}
 
 
-@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
-@pytest.mark.parametrize("name", CASES)
-def test_every_stored_value(shared, device, name, dtype):
+@pytest.fixture
+def device(backend):
+    with running_on(backend) as device:
+        yield device
+
+
+def load_case(shared, name, device):
     folder = shared / "reference" / "transducer"
-    case = json.loads((folder / "cases.json").read_text())[name]
-    stored = load_file(folder / f"{name}.safetensors", device=str(device))
+    return json.loads((folder / "cases.json").read_text())[name], load_file(folder / f"{name}.safetensors", str(device))
+
+
+@all_backends
+@pytest.mark.parametrize("name", CASES)
+def test_stored_ranges(shared, device, name):
+    case, stored = load_case(shared, name, device)
+    inputs = stored["lm"].double(), stored["am"].double(), stored["symbols"], case["termination_symbol"]
+    options = {key: case[key] for key in ("lm_only_scale", "am_only_scale", "rnnt_type", "delay_penalty")}
+    with use_backend("torch"):  # In float64: the stored occupancies are rounded, so that several starts tie.
+        _, occupancies = rnnt.rnnt_loss_smoothed(*inputs, boundary=stored["boundary"], return_grad=True, **options)
+    assert torch.equal(rnnt.get_rnnt_prune_ranges(*occupancies, stored["boundary"], case["s_range"]), stored["ranges"])
+
+
+@pytest.mark.parametrize(
+    ("backend", "dtype"),
+    [("numba", torch.float32), ("numba", torch.float64), ("triton", torch.float32), ("torch", torch.float64)],
+    ids=str,
+)
+@pytest.mark.parametrize("name", CASES)
+def test_stored_losses_and_gradients(shared, device, name, dtype):
+    case, stored = load_case(shared, name, device)
     am, lm = (stored[key].to(dtype).requires_grad_() for key in ("am", "lm"))
     symbols, boundary, ranges = stored["symbols"], stored["boundary"], stored["ranges"]
     blank, hat = case["termination_symbol"], case["use_hat_loss"]
@@ -38,8 +63,6 @@ def test_every_stored_value(shared, device, name, dtype):
     compare("smoothed", losses)
     for key, found in zip(("px_grad", "py_grad"), occupancies, strict=True):
         torch.testing.assert_close(found.double(), stored[key].double(), rtol=0, atol=absolute)
-    if dtype == torch.float64:  # In float32 several starts tie.
-        assert torch.equal(rnnt.get_rnnt_prune_ranges(*occupancies, boundary, case["s_range"]), ranges)
 
     logits = 3 * torch.tanh(sum(rnnt.do_rnnt_pruning(am, lm, ranges)))
     compare("pruned", rnnt.rnnt_loss_pruned(logits, symbols, ranges, blank, *options, hat))

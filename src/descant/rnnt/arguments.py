@@ -40,6 +40,14 @@ def as_indices(name: str, tensor: Tensor, beside: Tensor, **shape: int | None) -
     return tensor.to(beside.device, torch.int64)
 
 
+def as_ranges(ranges: Tensor, beside: Tensor, rows: int | None = None) -> Tensor:
+    """`ranges` (B, T, R), for `beside` (B, T, …)."""
+    ranges = as_indices("ranges", ranges, beside, B=beside.shape[0], T=beside.shape[1], R=rows)
+    if ranges.shape[2] == 0:
+        raise DescantError("`ranges` keeps no rows.", "Pass the ranges that get_rnnt_prune_ranges gave for this batch.")
+    return ranges
+
+
 def as_boundary(boundary: Tensor | None, beside: Tensor, tokens: int, frames: int) -> Tensor:
     if boundary is not None:
         return as_indices("boundary", boundary, beside, B=beside.shape[0], corners=4)

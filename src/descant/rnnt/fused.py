@@ -7,7 +7,7 @@ from torch import Tensor
 
 from descant.kernels.arcs import HAT, SOFTMAX
 from descant.kernels.joiner import joiner_arcs
-from descant.rnnt.arguments import as_boundary, as_indices, check_blank, check_floats, reduce
+from descant.rnnt.arguments import as_boundary, as_indices, as_ranges, check_blank, check_floats, reduce
 from descant.rnnt.recursion import lattice_losses
 
 
@@ -46,7 +46,7 @@ def fused_pruned_loss(
     check_floats("bias", bias, am, V=weight.shape[0])
     check_blank(termination_symbol, weight.shape[0])
     if ranges is not None:
-        ranges = as_indices("ranges", ranges, am, B=batch, T=frames, R=None)
+        ranges = as_ranges(ranges, am)
     boundary = as_boundary(boundary, am, tokens, frames)
 
     mode, dtype = HAT if use_hat_loss else SOFTMAX, _product_dtype(am, lm, weight, bias)

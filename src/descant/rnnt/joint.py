@@ -8,7 +8,15 @@ from torch import Tensor
 
 from descant.kernels.arcs import HAT, SOFTMAX, logit_arcs
 from descant.kernels.plain_tools import spread_band
-from descant.rnnt.arguments import as_boundary, as_indices, check_blank, check_floats, reduce, without_padding
+from descant.rnnt.arguments import (
+    as_boundary,
+    as_indices,
+    as_ranges,
+    check_blank,
+    check_floats,
+    reduce,
+    without_padding,
+)
 from descant.rnnt.recursion import constrain, end_tokens, lattice_losses
 
 
@@ -20,7 +28,7 @@ def _indices(
     batch, frames, rows, classes = logits.shape
     symbols = as_indices("symbols", symbols, logits, B=batch, S=rows - 1 if ranges is None else None)
     if ranges is not None:
-        ranges = as_indices("ranges", ranges, logits, B=batch, T=frames, R=rows)
+        ranges = as_ranges(ranges, logits, rows)
     check_blank(blank, classes)
     return symbols, ranges, as_boundary(boundary, logits, symbols.shape[1], frames)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from descant.errors import DescantError
 from descant.kernels.backend import sum_dtype
 from descant.kernels.ranges import prune_ranges
-from descant.rnnt.arguments import as_boundary, as_indices, check_floats
+from descant.rnnt.arguments import as_boundary, as_ranges, check_floats
 from descant.rnnt.recursion import is_modified
 
 logger = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def do_rnnt_pruning(am: Tensor, lm: Tensor, ranges: Tensor) -> tuple[Tensor, Ten
     """`am` (B, T, D) repeated R times, and `lm` (B, S+1, D) gathered at `ranges`; both (B, T, R, D)."""
     check_floats("am", am, B=None, T=None, D=None)
     check_floats("lm", lm, am, B=am.shape[0], rows=None, D=None)
-    ranges = as_indices("ranges", ranges, am, B=am.shape[0], T=am.shape[1], R=None)
+    ranges = as_ranges(ranges, am)
     batch, rows, _ = lm.shape
     # An embedding's backward pass is deterministic, and far smaller than that of a gather over (B, T, S+1, D).
     positions = ranges.clamp(0, rows - 1) + rows * torch.arange(batch, device=lm.device)[:, None, None]

@@ -37,6 +37,8 @@ def lattice(
     px: Tensor, py: Tensor, ranges: Tensor | None, boundary: Tensor, tokens: int, modified: bool
 ) -> tuple[Tensor, ...]:
     total, grads = pull_back(
-        lambda px, py: scores(px, py, ranges, boundary, tokens, modified), (px, py), px.new_ones(len(px))
+        lambda px, py: scores(px.double(), py.double(), ranges, boundary, tokens, modified).to(px.dtype),
+        (px, py),
+        px.new_ones(len(px)),
     )
     return total, *grads
