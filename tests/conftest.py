@@ -11,6 +11,7 @@ settings.load_profile("quick")
 
 # Tests run side by side, one to a core.
 torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session")

@@ -161,6 +161,7 @@ class Toy(Task):
         if fault("exception", step):
             raise ZeroDivisionError("the toy broke")
         if orders := fault("signal", step):
+            del FAULTS["signal"]
             os.kill(os.getppid() if orders.get("parent") else os.getpid(), signal.Signals[orders["name"]])
         if orders := fault("remove_file", step):
             Path(orders["path"]).unlink(missing_ok=True)

@@ -24,7 +24,7 @@ class Settings(BaseModel):
             return values
         lists = {name for name, field in cls.model_fields.items() if get_origin(field.annotation) is tuple}
         return {
-            name: [value] if name in lists and isinstance(value, int | float) else value
+            name: [value] if name in lists and isinstance(value, int | float | str) else value
             for name, value in values.items()
         }
 

@@ -24,6 +24,10 @@ def srun(job, size, **more):
     return [start(*job.arguments(), env=shared | stray | {"SLURM_PROCID": str(n)}, **more) for n in range(size)]
 
 
+def told_by(processes, status=0):
+    return [finish(process, status).stderr for process in processes]
+
+
 @pytest.fixture(autouse=True)
 def no_gpu(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
@@ -32,7 +36,7 @@ def no_gpu(monkeypatch):
 def test_two_torchrun_agents_as_two_nodes_give_the_weights_of_one_process(toy, undisturbed_toy):
     options = ("--nnodes", 2, "--nproc-per-node", 2, "--master-port", free_port())
     agents = [torchrun(toy, *options, "--node-rank", node) for node in (0, 1)]
-    assert "Rank 3 on" in [finish(agent) for agent in agents][0].stderr
+    assert "Rank 3 on" in told_by(agents)[0]
     assert toy.weights == undisturbed_toy.weights
 
 
@@ -59,7 +63,7 @@ def test_slurm_tasks_form_one_run(toy, undisturbed_toy):
 
 
 def test_under_slurm_a_fault_ends_every_task_and_is_told_once(toy):
-    told = [finish(task, status=1).stderr for task in srun(toy, 3, faults={"exception": {"rank": 2, "from": 2}})]
+    told = told_by(srun(toy, 3, faults={"exception": {"rank": 2, "from": 2}}), status=1)
     assert re.search(r"Rank 2 on \S+ failed \(step 2", told[0])
     assert told[1:] == ["", ""]
 
@@ -67,7 +71,7 @@ def test_under_slurm_a_fault_ends_every_task_and_is_told_once(toy):
 def test_ranks_with_different_settings_are_told_apart(toy):
     variables = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NODELIST": "localhost", "MASTER_PORT": str(free_port())}
     tasks = [start(*toy.arguments(f"seed={n}"), env=variables | {"SLURM_PROCID": str(n)}) for n in range(2)]
-    assert "seed: 0 on rank 0, 1 there" in [finish(task, status=2) for task in tasks][0].stderr
+    assert "seed: 0 on rank 0, 1 there" in told_by(tasks, status=2)[0]
 
 
 def test_a_live_group_wins_over_stray_variables(toy, undisturbed_toy, tmp_path):
@@ -80,7 +84,7 @@ dist.destroy_process_group()
 """
     variables = {"RANK": "0", "WORLD_SIZE": "1", "GLOO_SOCKET_IFNAME": "lo"}
     ranks = [start(rank, prefix=("-c", program), env=variables) for rank in (0, 1)]
-    assert "Rank 1 on" in [finish(rank) for rank in ranks][0].stderr
+    assert "Rank 1 on" in told_by(ranks)[0]
     assert toy.weights == undisturbed_toy.weights
 
 

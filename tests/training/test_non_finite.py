@@ -50,7 +50,14 @@ def test_f24_overflow_lowers_one_shared_scale_and_is_named(toy):
 
 
 def test_f24_a_learning_rate_100_times_too_high_is_called_divergence(zipformer):
-    settings = ["train.precision=fp16", "optimiser.lr=4.5", "schedule.warmup_steps=1", "train.max_steps=60"]
+    settings = [
+        "train.precision=fp16",
+        "optimiser.lr=4.5",
+        "schedule.warmup_steps=1",
+        "train.max_steps=60",
+        "train.patience=3",
+    ]
+    settings += ["batch.per_step=1", "batch.seconds=1", "batch.max_duration=0.5", "batch.max_shapes=1"]
     messages = zipformer.run(1, *settings, status=1)
     assert "Cause: divergence" in messages
     assert "Lower optimiser.lr" in messages

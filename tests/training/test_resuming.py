@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import signal
 from dataclasses import replace
@@ -129,12 +130,12 @@ def test_f31_ranks_agree_on_timed_saves_and_a_second_run_is_refused(toy, undistu
         3,
         faults={
             "slow_steps": {"rank": 1, "seconds": 0.1},
-            "signal": {"name": "SIGSTOP", "rank": 0, "from": 7, "to": 7, "parent": True},
+            "signal": {"name": "SIGSTOP", "rank": 0, "from": 8, "to": 8},
         },
     )
     toy.wait_for_step(7)
     assert "Another run is using" in toy.run(1, status=2)
-    first.send_signal(signal.SIGCONT)
+    os.killpg(first.pid, signal.SIGCONT)
     finish(first)
     assert toy.saved_steps == [20]
     assert toy.weights == undisturbed_toy.weights

@@ -23,6 +23,8 @@ from descant.errors import DescantError
 logger = logging.getLogger(__name__)
 
 EXIT_SECONDS = 10
+# Wrappers pass on the Ctrl-C that the terminal has already delivered. Only a later one means impatience.
+ECHO_SECONDS = 0.5
 
 
 def launch(job: str, arguments: dict[str, Any], request: DeviceRequest) -> Any:
@@ -85,12 +87,12 @@ class _LocalRanks:
 
     def __init__(self) -> None:
         self.processes: list[processes.Process] = []
-        self._signals: list[int] = []
+        self._signals: dict[int, float] = {}
 
     def forward(self, number: int) -> None:
-        if number == signal.SIGINT and signal.SIGINT in self._signals:
+        first_received = self._signals.setdefault(number, time.monotonic())
+        if number == signal.SIGINT and time.monotonic() - first_received > ECHO_SECONDS:
             raise KeyboardInterrupt
-        self._signals.append(number)
         self._send(signal.SIGTERM)
 
     def stopped_early(self) -> bool:

@@ -3,6 +3,7 @@
 It runs in the launcher, or in a thread of rank 0 where torchrun or Slurm started the ranks.
 """
 
+import math
 import queue
 import secrets
 import socket
@@ -65,7 +66,8 @@ class Supervisor:
         self._stall_seconds = DEFAULT_STALL_SECONDS
         self._clock = 0.0
         self._result: Any = None
-        self._consequence: tuple[float, DescantError] | None = None
+        self._errors: dict[int, DescantError] = {}
+        self._verdict_at = math.inf
 
     def watch(self, how_ended: Callable[[int], str | None] = lambda rank: None) -> Any:
         """Rank 0's result once all ranks are done, or the first fault, raised.
@@ -75,11 +77,12 @@ class Supervisor:
         threading.Thread(target=self._accept, daemon=True).start()
         while not all(rank.done for rank in self._ranks):
             lost = self._listen_a_while()
-            for rank in self._ranks:
+            causes = {rank: error for rank, error in self._errors.items() if not isinstance(error, ContactLost)}
+            for rank in () if causes else self._ranks:
                 if (ending := how_ended(rank.number)) or rank.number in lost:
                     raise self._death(rank, ending)
-            if self._consequence and self._clock > self._consequence[0] + CAUSE_SECONDS:
-                raise self._consequence[1]
+            if self._clock > self._verdict_at:
+                raise (causes or self._errors)[min(causes or self._errors)]
             if late := self._late_rank():
                 raise self._stall(late)
             self._tell_all(alive=True)
@@ -147,10 +150,11 @@ class Supervisor:
         elif "result" in message:
             rank.done = True
             self._result = message["result"] if rank.number == 0 else self._result
-        elif isinstance(error := unpack_error(message["error"]), ContactLost):
-            self._consequence = self._consequence or (self._clock, error)
         else:
-            raise error
+            error = self._errors[rank.number] = unpack_error(message["error"])
+            # Even a real cause waits one beat, so that a mistake which all ranks meet is told in rank 0's words.
+            wait = CAUSE_SECONDS if isinstance(error, ContactLost) else 0
+            self._verdict_at = min(self._verdict_at, self._clock + wait)
 
     def _late_rank(self) -> _Rank | None:
         def stalled(rank: _Rank) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import asdict
 from typing import Any, NoReturn
 
 from descant import pulse
+from descant.cluster.signals import on_stop_signal
 from descant.cluster.wire import BEAT_SECONDS, DEFAULT_STALL_SECONDS, Connection, pack_error, unpack_error
 from descant.errors import DescantError, RunFailure
 from descant.messages import printable
@@ -50,9 +51,11 @@ class Watchdog:
 
     def fail(self, error: Exception) -> NoReturn:
         """Report, and stay alive until ended, so that the other ranks see no broken connection to complain of."""
-        self._connection.send(error=pack_error(self._explain(error)))
-        while True:
-            time.sleep(60)
+        # torchrun answers one rank's death by terminating the others, which must not forestall the explanation.
+        with on_stop_signal(lambda number: None):
+            self._connection.send(error=pack_error(self._explain(error)))
+            while True:
+                time.sleep(60)
 
     def _explain(self, error: Exception) -> DescantError:
         if isinstance(error, DescantError):

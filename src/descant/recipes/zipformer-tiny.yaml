@@ -12,8 +12,8 @@ model:
   front_channels: [8, 16, 32]
   decoder_dim: 96
   joiner_dim: 96
-  balancers: false
-  whiten: false
+  # Characters need more context than subwords to be spelt right.
+  context_size: 4
 text:
   units: char
 loss:
@@ -21,12 +21,19 @@ loss:
   ctc: 1.0
   warmup_steps: 200
 clock:
+  # Past the heavy early noise, which a short run never recovers from.
   start: 20000
 augment:
-  masks_after: 0.33
+  speeds: [0.85, 0.925, 1.0, 1.075, 1.15]
+  # Short masks, which leave short words audible, and none until the alignment has been found.
+  masks_after: 0.12
+  time_warp: 20
+  time_mask_frames: 15
+  time_mask_share: 0.25
+  frequency_mask_bins: 20
 train:
-  max_steps: 2400
-  validate_every: 200
+  max_steps: 4800
+  validate_every: 400
 batch:
   seconds: 20
   per_step: 2
@@ -34,12 +41,13 @@ loader:
   workers: 1
   cache_mb: 512
 optimiser:
-  lr: 0.035
+  lr: 0.04
 schedule:
   warmup_steps: 100
-  decay_epochs: 30
+  decay_epochs: 40
+  cooldown: 0.4
 average:
-  share: 0.2
+  share: 0.25
   every: 5
 checkpoint:
   every_steps: 200

@@ -16,6 +16,7 @@ from descant.training.journal import read_metrics
 from descant.training.layout import RunFolder, read_json
 
 MAX_ROWS = 200
+POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; max-width: 1120px; margin: 2em auto; padding: 0 1em }
 h2 { margin-top: 1.8em; border-bottom: 1px solid #d8dde5 }
@@ -46,7 +47,7 @@ def write_report(path: Path, out: Path | None = None) -> Path:
         raise DescantError(f"A record in {path} is damaged ({error!r}).", "Restore it from a copy.") from None
     page = (
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
+        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
         f"<title>{title}: descant report</title><style>{STYLE}</style><h1>{title}</h1>{''.join(sections)}</html>"
     )
     out = out or path / "report.html"

@@ -13,7 +13,8 @@ def configure_numerics(settings: TrainSettings, group: Group) -> Precision:
     """Set the threads and the choice of kernels, and return the precision to train in."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     # The number of threads changes the order of sums, so in exact mode it must not follow from the machine.
-    torch.set_num_threads(settings.threads or (1 if settings.exact else max(1, cores // group.local_size)))
+    share = torch.get_num_threads() if "OMP_NUM_THREADS" in os.environ else max(1, cores // group.local_size)
+    torch.set_num_threads(settings.threads or (1 if settings.exact else share))
     if group.card is None:
         return "fp32" if settings.precision == "auto" else settings.precision
     if settings.exact:

@@ -46,7 +46,7 @@ class TrainSettings(Settings):
     exact: bool = False
     """Give the same bits on any number of devices of one kind."""
     threads: int | None = Field(None, ge=1, le=1024)
-    """CPU threads of each rank: by default its share of the cores, and 1 in exact mode."""
+    """CPU threads of each rank: by default OMP_NUM_THREADS or its share of the cores, and 1 in exact mode."""
     precision: Precision | Literal["auto"] = "auto"
     """`auto` is bf16 on a GPU that has it, fp16 on an older one and fp32 on the CPU."""
     log_every: int = Field(50, ge=1)
