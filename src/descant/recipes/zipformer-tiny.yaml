@@ -32,7 +32,7 @@ augment:
   time_mask_share: 0.25
   frequency_mask_bins: 20
 train:
-  max_steps: 4800
+  max_steps: 3200
   validate_every: 400
 batch:
   seconds: 20
