@@ -25,6 +25,16 @@ def _parallel_scan(self, inputs):
     return [self.to_tensor(column, tensor.dtype) for column, tensor in zip(data, inputs, strict=True)]
 
 
+def _with_loop_bounds(patch_tensor):
+    """Triton 3.6 turns a scalar into a loop bound in a way that NumPy 2.4 refuses."""
+
+    def run(tensor, *rest):
+        patch_tensor(tensor, *rest)
+        tensor.__index__ = lambda self: int(self.handle.data.item())
+
+    return run
+
+
 class _Launches:
     """Notes each launch, and fails any access outside the tensors that it was given."""
 
@@ -63,6 +73,7 @@ def interpreting():
         # Triton earlier, functions such as tl.sum were defined for the compiler.
         for kind in interpreter.InterpretedFunction, triton.JITFunction:
             patch.setattr(kind, "__call__", lambda self, *args, **options: interpreted(self.fn)(*args, **options))
+        patch.setattr(interpreter, "_patch_lang_tensor", _with_loop_bounds(interpreter._patch_lang_tensor))
         interpreter._patch_lang(triton.language.standard.sum.fn)
         patch.setattr(interpreter.ScanOps, "generic_scan", _parallel_scan)
         # Outside debug mode, these checks take half the time and report nothing.

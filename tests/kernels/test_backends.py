@@ -12,6 +12,7 @@ from rnnt_support import assert_matches_plain, fast_backends, make_batch, runnin
 
 from descant import rnnt
 from descant.kernels import cpu_tools
+from descant.kernels.arcs import AS_GIVEN, logit_arcs
 from descant.kernels.backend import use_backend
 from descant.kernels.lattice import lattice
 from descant.kernels.ranges import prune_ranges
@@ -183,6 +184,22 @@ def test_inputs_that_are_not_contiguous(backend):
         return training_losses(replace(batch, **views), s_range=9)
 
     assert_matches_plain(backend, make_batch([(2, 3), (1, 2)]), scattered)
+
+
+@fast_backends
+def test_offsets_beyond_2_to_the_31(backend):
+    """Only the last frame is inside the boundary, so the other 4 GiB are reserved but never touched."""
+    device = "cuda" if backend == "triton" and torch.cuda.is_available() else "cpu"
+    logits = torch.empty(1, 2049, 1, 2**20, dtype=torch.float16, device=device)
+    logits[0, -1] = -3.0
+    indices = (
+        torch.zeros(1, 0, dtype=torch.int64, device=device),
+        None,
+        torch.tensor([[0, 2048, 0, 2049]], device=device),
+    )
+    with running_on(backend):
+        _, py, _ = logit_arcs(logits, *indices, 5, AS_GIVEN)
+    assert py[0, 0, -2:].tolist() == [-math.inf, -3.0]
 
 
 def test_the_vectorised_exponential():

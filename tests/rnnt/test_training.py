@@ -28,6 +28,26 @@ def test_what_padding_holds_changes_no_bit(backend):
     assert not clean[1][1, 3:].any() and not clean[2][1, 2:].any()
 
 
+def test_a_tiny_weight_on_one_utterance_keeps_its_gradient_exact():
+    """The CPU skips nodes of negligible gradient, which it must judge within each utterance."""
+    batch = make_batch([(9, 30), (9, 30)])
+    weights = torch.tensor([1.0, 1e-12])
+    fused = rnnt.fused_exact_loss(*batch.floats, batch.symbols, 0, reduction="none")
+    unfused = rnnt.rnnt_loss(batch.logits(), batch.symbols, 0, reduction="none")
+    found, expected = (torch.autograd.grad(losses, batch.am, weights)[0][1] * 1e12 for losses in (fused, unfused))
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("backend", ["numba", "torch"])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_validation_gets_the_losses_of_training(backend, mode):
+    batch = make_batch([(9, 20), (5, 11)])
+    with running_on(backend):
+        expected = training_losses(batch)
+        with mode():
+            assert torch.equal(training_losses(batch.to("cpu")), expected)
+
+
 def test_an_utterance_has_the_same_losses_alone():
     batch = make_batch([(9, 20), (5, 11), (1, 4), (0, 3)])
     alone = torch.cat([training_losses(batch.alone(b)) for b in range(4)], dim=1)
@@ -47,6 +67,7 @@ def test_an_empty_transcript_has_the_all_blank_loss(backend, lengths):
     torch.testing.assert_close(found, with_gradients(expected, batch.floats), rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:All-NaN slice")
 @all_backends
 def test_a_nan_shows_in_its_own_utterance_only(backend):
     batch = make_batch([(3, 5), (2, 4), (2, 3)])

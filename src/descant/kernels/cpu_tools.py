@@ -56,14 +56,23 @@ def _choose_exp(x: Any) -> Callable[..., Any]:
 
 
 @kernel
-def log_sum_exp(row: Array) -> Any:
-    peak = row[0]
-    for v in range(len(row)):
-        peak = np.fmax(peak, row[v])
+def _sum_exp(row: Array, shift: Any) -> Any:
     total = row.dtype.type(0)
     for v in range(len(row)):
-        total += exp(row[v] - peak)
-    return peak + np.log(total)
+        total += exp(row[v] - shift)
+    return total
+
+
+@kernel
+def log_sum_exp(row: Array) -> float:
+    """Finding the maximum does not vectorise, so the last element serves as the shift unless it lies far below."""
+    shift = row[-1]
+    total = _sum_exp(row, shift)
+    if not total < 1e12:
+        for value in row:
+            shift = value if value > shift else shift
+        total = _sum_exp(row, shift)
+    return shift + math.log(np.float64(total))
 
 
 @kernel

@@ -5,6 +5,7 @@ Offsets are 64-bit, since logits may have more than 2³¹ elements. No kernel us
 run gives the same bits.
 """
 
+import functools
 import inspect
 import math
 
@@ -25,11 +26,17 @@ def kernel(function):
     return triton.jit(function, do_not_specialize=sorted(_VARYING & set(inspect.signature(function).parameters)))
 
 
+def blocks(length: int, size: int) -> int:
+    """As `triton.cdiv`, which takes microseconds when called on the host."""
+    return -(-length // size)
+
+
 def alignment(width: int) -> int:
     """A kernel that rounds `width` down to a multiple of this learns that it can use vector loads, also at V = 500."""
     return math.gcd(width, 8)
 
 
+@functools.cache
 def row_tile(width: int, widest: int = 1024) -> dict[str, int]:
     """The tile for a kernel that streams through rows of `width` elements: 32 elements to a thread of 4 warps."""
     columns = min(max(triton.next_power_of_2(width), 32), widest)

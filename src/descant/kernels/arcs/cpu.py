@@ -28,10 +28,13 @@ def _list_nodes(symbols: Array, boundary: Array, starts: Array, rows: int) -> Ar
     return nodes[:count]
 
 
-def node_chunks(symbols: Tensor, ranges: Tensor | None, boundary: Tensor, band: Tensor, size: int) -> Iterator[Array]:
-    """Tables of (b, t, r, s, symbol), `size` nodes at a time, for a band shaped like `band` (B, R, T)."""
+def list_nodes(symbols: Tensor, ranges: Tensor | None, boundary: Tensor, band: Tensor) -> Array:
+    """A table of (b, t, r, s, symbol) for the nodes inside the boundary, of a band shaped like `band` (B, R, T)."""
     batch, rows, frames = band.shape
-    nodes = _list_nodes(*arrays(symbols, boundary), band_starts(ranges, batch, frames), rows)
+    return _list_nodes(*arrays(symbols, boundary), band_starts(ranges, batch, frames), rows)
+
+
+def split(nodes: Array, size: int) -> Iterator[Array]:
     return (nodes[first : first + size] for first in range(0, len(nodes), size))
 
 
@@ -47,7 +50,7 @@ def read_arcs(nodes: Array, blank: int, mode: int, logits: Array, px: Array, py:
     for i in range(len(nodes)):
         b, t, r, _, symbol = nodes[i]
         row = logits[i]
-        token, stay = float(row[symbol]), float(row[blank])
+        token, stay = np.float64(row[symbol]), np.float64(row[blank])
         if mode == HAT:
             row[blank] = -math.inf
         shift = 0.0 if mode == AS_GIVEN else log_sum_exp(row)
@@ -89,7 +92,7 @@ def logit_arcs(
 ) -> tuple[Tensor, ...]:
     batch, frames, rows, classes = logits.shape
     px, *_ = outputs = blank_arcs(batch, rows, frames, logits)
-    for nodes in node_chunks(symbols, ranges, boundary, px, CHUNK_ELEMENTS // classes + 1):
+    for nodes in split(list_nodes(symbols, ranges, boundary, px), CHUNK_ELEMENTS // classes + 1):
         chunk = logits.flatten(0, 2).index_select(0, _positions(nodes, logits)).to(px.dtype)
         read_arcs(nodes, blank, mode, *arrays(chunk, *outputs))
     return outputs
@@ -99,7 +102,7 @@ def logit_arcs_backward(
     logits: Tensor, symbols: Tensor, ranges: Tensor | None, boundary: Tensor, blank: int, mode: int, *saved: Tensor
 ) -> Tensor:
     norm, grad = saved[0], torch.zeros_like(logits)
-    for nodes in node_chunks(symbols, ranges, boundary, norm, CHUNK_ELEMENTS // logits.shape[3] + 1):
+    for nodes in split(list_nodes(symbols, ranges, boundary, norm), CHUNK_ELEMENTS // logits.shape[3] + 1):
         positions = _positions(nodes, logits)
         chunk = logits.flatten(0, 2).index_select(0, positions).to(norm.dtype)
         to_gradients(nodes, blank, mode, *arrays(chunk, *saved))

@@ -1,11 +1,20 @@
 # mypy: allow-untyped-defs
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
 from descant.kernels import arcs
-from descant.kernels.gpu_tools import NEVER, alignment, kernel, locate_nodes, log_add, log_sum_exp, or_nan, row_tile
+from descant.kernels.gpu_tools import (
+    NEVER,
+    alignment,
+    blocks,
+    kernel,
+    locate_nodes,
+    log_add,
+    log_sum_exp,
+    or_nan,
+    row_tile,
+)
 
 HAT, AS_GIVEN = tl.constexpr(arcs.HAT), tl.constexpr(arcs.AS_GIVEN)
 
@@ -74,7 +83,7 @@ def read_arcs(
     (count, width), tile = logits.shape, row_tile(logits.shape[1])
     _, rows, frames = outputs[0].shape
     sizes = first_frame, count, indices[0].shape[1], frames, rows, width, classes
-    _read_arcs[(triton.cdiv(count, tile["ROWS"]),)](
+    _read_arcs[(blocks(count, tile["ROWS"]),)](
         logits, *indices, *outputs, *sizes, blank, mode, alignment(width), **tile
     )
 
@@ -86,7 +95,7 @@ def write_gradients(
     (count, width), tile = logits.shape, row_tile(logits.shape[1])
     _, rows, frames = saved[0].shape
     sizes = first_frame, count, indices[0].shape[1], frames, rows, width
-    _write_gradients[(triton.cdiv(count, tile["ROWS"]),)](
+    _write_gradients[(blocks(count, tile["ROWS"]),)](
         logits, *indices, *saved, grad, *sizes, blank, mode, alignment(width), **tile
     )
 

@@ -5,7 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 from descant.kernels.backend import sum_dtype
-from descant.kernels.gpu_tools import IMPOSSIBLE, NEVER, floored, kernel, load_boundary, log_add, or_nan
+from descant.kernels.gpu_tools import IMPOSSIBLE, NEVER, blocks, floored, kernel, load_boundary, log_add, or_nan
 
 WALK_TILE = {"STATES": 256, "num_warps": 8}
 OCCUPANCY_TILE = {"FRAMES": 64, "STATES": 16}
@@ -97,6 +97,6 @@ def ctc(log_probs: Tensor, symbols: Tensor, boundary: Tensor, blank: int) -> tup
     occupancy = scores.new_zeros(log_probs.shape)
     inputs, sizes = (log_probs, symbols, boundary, sums, scores), (tokens, frames, classes, blank)
     _walk[batch, 2](*inputs, *sizes, **WALK_TILE)
-    grid = batch * (tokens + 1), max(triton.cdiv(frames, OCCUPANCY_TILE["FRAMES"]), 1)
+    grid = batch * (tokens + 1), max(blocks(frames, OCCUPANCY_TILE["FRAMES"]), 1)
     _occupancy[grid](*inputs, occupancy, *sizes, **OCCUPANCY_TILE)
     return scores, occupancy

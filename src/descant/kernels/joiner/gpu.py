@@ -4,7 +4,6 @@
 The kernels read nothing for padding; the products, whose shapes the host must know, see it as rows of zeros.
 """
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +14,7 @@ from torch import Tensor
 
 from descant.kernels.arcs import empty_arcs
 from descant.kernels.arcs.gpu import read_arcs, write_gradients
-from descant.kernels.gpu_tools import band_start, kernel, load_boundary, locate_nodes, row_tile
+from descant.kernels.gpu_tools import NEVER, band_start, blocks, kernel, load_boundary, locate_nodes, row_tile
 from descant.kernels.joiner import band_shape
 from descant.kernels.lattice.gpu import find_spans, load_span
 
@@ -23,6 +22,17 @@ from descant.kernels.lattice.gpu import find_spans, load_span
 CHUNK_BYTES = 512 * 2**20
 # Tensor cores need aligned rows: on an H200 the products take a third as long at V = 512 as at V = 500.
 CLASS_ALIGNMENT = 64
+
+
+@kernel
+def _pad_layer(weight, bias, new_weight, new_bias, classes, padded, width, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """Cast the output layer and add classes to it, whose logits of -inf give them neither probability nor gradient."""
+    v = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    j = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    values = tl.load(weight + v * width + j, mask=(v < classes) & (j < width), other=0)
+    tl.store(new_weight + v * width + j, values, mask=(v < padded) & (j < width))
+    if tl.program_id(1) == 0:
+        tl.store(new_bias + v, tl.load(bias + v, mask=v < classes, other=NEVER), mask=v < padded)
 
 
 @kernel
@@ -95,12 +105,13 @@ class _Chunks:
         classes, self.width = weight.shape
         self.sizes = lm.shape[1] - 1, self.frames, self.rows, self.width
         self.sum_type = tl.float64 if dtype == torch.float64 else tl.float32
-        # The added classes get logits of -inf, and so neither probability nor gradient.
-        extra = -classes % CLASS_ALIGNMENT
-        self.weight, self.bias = weight.to(dtype), bias.to(dtype)
-        if extra:
-            self.weight = torch.nn.functional.pad(self.weight, (0, 0, 0, extra))
-            self.bias = torch.nn.functional.pad(self.bias, (0, extra), value=-math.inf)
+        padded, tile = blocks(classes, CLASS_ALIGNMENT) * CLASS_ALIGNMENT, row_tile(self.width)
+        self.weight, self.bias = (
+            weight.new_empty((padded, self.width), dtype=dtype),
+            bias.new_empty(padded, dtype=dtype),
+        )
+        grid = _grid(padded, self.width, tile)
+        _pad_layer[grid](weight, bias, self.weight, self.bias, classes, padded, self.width, **tile)
 
     def __iter__(self) -> Iterator[tuple[int, Tensor, Tensor]]:
         """Each chunk's first frame, hidden layer (N, J) and logits (N, padded V), in buffers that the next reuses."""
@@ -130,7 +141,7 @@ class _Chunks:
 
 
 def _grid(count: int, width: int, tile: dict[str, int]) -> tuple[int, int]:
-    return triton.cdiv(count, tile["ROWS"]), triton.cdiv(width, tile["COLUMNS"])
+    return blocks(count, tile["ROWS"]), blocks(width, tile["COLUMNS"])
 
 
 def joiner_arcs(am: Tensor, lm: Tensor, weight: Tensor, bias: Tensor, *settings: Any) -> tuple[Tensor, ...]:

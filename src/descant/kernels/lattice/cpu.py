@@ -42,7 +42,7 @@ def _walk(
             elif t == first_t and s == first_s:
                 blank = 0.0
             now[s], token_share[t, s - low[t]] = log_add(token, blank)
-    score = now[last_s]
+    score = float(now[last_s])
     if score == -math.inf:
         return score
 

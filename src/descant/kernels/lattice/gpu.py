@@ -12,7 +12,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from descant.kernels.gpu_tools import IMPOSSIBLE, NEVER, band_start, floored, kernel, load_boundary, log_add, or_nan
+from descant.kernels.gpu_tools import (
+    IMPOSSIBLE,
+    NEVER,
+    band_start,
+    blocks,
+    floored,
+    kernel,
+    load_boundary,
+    log_add,
+    or_nan,
+)
 
 # A row stays in a band for a few dozen frames, which one warp scans without waiting for others.
 BAND_SCAN = {"FRAMES": 64, "num_warps": 1}
@@ -44,7 +54,7 @@ def find_spans(ranges: Tensor | None, boundary: Tensor, tokens: int) -> Tensor |
         return None
     batch, frames, rows = ranges.shape
     spans = ranges.new_empty((batch, tokens + 1, 2), dtype=torch.int32)
-    _find_spans[batch, triton.cdiv(tokens + 1, TILE["ROWS"])](ranges, boundary, spans, tokens, frames, rows, **TILE)
+    _find_spans[batch, blocks(tokens + 1, TILE["ROWS"])](ranges, boundary, spans, tokens, frames, rows, **TILE)
     return spans
 
 
@@ -163,6 +173,6 @@ def lattice(
     outputs = px.new_empty(batch), torch.empty_like(px), torch.empty_like(py)
     sizes = tokens, frames, rows, *px.shape[1:], int(modified)
     _walk[batch, 2](*inputs, *sizes, **(WHOLE_SCAN if ranges is None else BAND_SCAN))
-    grid = batch, triton.cdiv(rows, TILE["ROWS"]), triton.cdiv(frames + 1, TILE["FRAMES"])
+    grid = batch, blocks(rows, TILE["ROWS"]), blocks(frames + 1, TILE["FRAMES"])
     _occupancy[grid](*inputs, *outputs, *sizes, **TILE)
     return outputs

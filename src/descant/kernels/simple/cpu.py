@@ -43,7 +43,7 @@ def _read_arcs(inputs: tuple, outputs: tuple, blank: int, scale: float, lm_scale
                     continue
                 if overlap[b, s, t] < LEAST_OVERLAP:
                     overlap[b, s, t] = log_sum_exp((lm[b, s] - lm_norm[b, s]) + (am[b, t] - am_norm[b, t]))
-                shift = scale * (float(am_norm[b, t]) + overlap[b, s, t]) + (scale + lm_scale) * lm_norm[b, s]
+                shift = scale * (am_norm[b, t] + overlap[b, s, t]) + (scale + lm_scale) * lm_norm[b, s]
                 py[b, s, t] = scale * am[b, t, blank] + (scale + lm_scale) * lm[b, s, blank] - shift
                 if s < last_s:
                     symbol = symbols[b, s]

@@ -14,6 +14,7 @@ from descant.kernels.gpu_tools import (
     IMPOSSIBLE,
     NEVER,
     alignment,
+    blocks,
     kernel,
     load_boundary,
     log_sum_exp,
@@ -24,7 +25,7 @@ from descant.kernels.gpu_tools import (
 LEAST_OVERLAP = tl.constexpr(simple.LEAST_OVERLAP)
 NODE_TILE = {"ROWS": 16, "COLUMNS": 64}
 OVERLAP_TILE = {"ROWS": 64, "COLUMNS": 64, "DEPTH": 32, "num_warps": 4, "num_stages": 3}
-GRADIENT_TILE = {"ROWS": 64, "COLUMNS": 64, "DEPTH": 32, "num_warps": 4, "num_stages": 3}
+GRADIENT_TILE = {"ROWS": 64, "COLUMNS": 64, "DEPTH": 16, "num_warps": 4, "num_stages": 3}
 
 
 @triton.jit
@@ -243,7 +244,7 @@ def _write_gradient(
 
 
 def _grid(batch: int, rows: int, columns: int, tile: dict[str, int]) -> tuple[int, int, int]:
-    return batch, triton.cdiv(rows, tile["ROWS"]), triton.cdiv(columns, tile["COLUMNS"])
+    return batch, blocks(rows, tile["ROWS"]), blocks(columns, tile["COLUMNS"])
 
 
 def simple_arcs(
