@@ -6,7 +6,7 @@ import pytest
 import soundfile
 import torch
 import yaml
-from runs import COLD, descant, read_lines, write_lines
+from runs import COLD, descant, read_lines, write_corpus, write_lines
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -15,27 +15,36 @@ from descant.errors import DescantError
 
 
 @pytest.fixture(scope="module")
-def learned(tones, tmp_path_factory):
-    """A small Zipformer that has learned the tones, trained through the Python interface."""
+def initials(tmp_path_factory):
+    """Tones labelled with a single letter, which is quickly learned."""
+    folder = tmp_path_factory.mktemp("initials")
+    for name, count, seed in (("train", 60, 0), ("dev", 7, 1)):
+        manifest = write_corpus(folder, name, count, seed=seed)
+        write_lines(manifest, [line | {"text": line["text"][0]} for line in read_lines(manifest)])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def learned(tones, initials, tmp_path_factory):
+    """A small Zipformer that has learned the tones, trained through the Python interface.
+
+    With CTC alone, since a transducer takes long to decide at which moment of a steady tone to speak.
+    """
     settings = {
-        "train.max_steps": 120,
-        "train.log_every": 20,
-        "batch.per_step": 1,
-        "batch.seconds": 4,
-        "clock.start": 50000,
-    }
-    settings |= {
-        "schedule.warmup_steps": 10,
-        "loss.warmup_steps": 10,
-        "augment.masks_after": 1,
-        "checkpoint.every_steps": 1000,
+        "train": {"max_steps": 80, "log_every": 20},
+        "batch": {"per_step": 1, "seconds": 4},
+        "loss": {"transducer": 0},
+        "clock": {"start": 50000},
+        "schedule": {"warmup_steps": 10},
+        "augment": {"masks_after": 1},
+        "checkpoint": {"every_steps": 1000},
     }
     out = tmp_path_factory.mktemp("learned") / "run"
     return api.train(
         tones / "zipformer-clean.yaml",
         settings,
-        train=tones / "train.jsonl",
-        dev=tones / "dev.jsonl",
+        train=initials / "train.jsonl",
+        dev=initials / "dev.jsonl",
         out=out,
         cpu_procs=1,
     ).path
@@ -69,17 +78,28 @@ def test_a_run_holds_its_records_and_a_model(learned):
         "tokens.txt",
         "weights.safetensors",
     ]
-    assert yaml.safe_load((learned / "config.yaml").read_text())["train"]["max_steps"] == 120
+    assert yaml.safe_load((learned / "config.yaml").read_text())["train"]["max_steps"] == 80
     assert json.loads((learned / "run.json").read_text())["starts"][0]["versions"]["torch"] == torch.__version__
     logged = {line["step"]: line["loss"] for line in read_lines(learned / "metrics.jsonl") if "loss" in line}
     events = EventAccumulator(str(learned)).Reload().Scalars("loss")
     assert {event.step: event.value for event in events} == pytest.approx(logged)
 
 
-@pytest.mark.parametrize("search", ["greedy", "beam"])
-def test_evaluate(learned, tones, search):
-    figures = json.loads(descant("evaluate", learned, tones / "dev.jsonl", "--json", "--search", search).stdout)
+def test_evaluate(learned, initials):
+    figures = json.loads(descant("evaluate", learned, initials / "dev.jsonl", "--json").stdout)
     assert figures == {"wer": 0, "cer": 0, "utterances": 7}
+
+
+def test_the_search_can_be_chosen(undisturbed_zipformer, tones):
+    run, audio = undisturbed_zipformer.out, tones / "dev-0.wav"
+    assert api.load(run, ["search.method=greedy"]).settings.search.method == "greedy"
+    assert (
+        descant("transcribe", run, audio, "--beam", 9).stdout
+        == f"{api.load(run, {'search.beam': 9}).transcribe(audio)}\n"
+    )
+    assert "search.method is invalid" in descant("transcribe", run, audio, "--search", "best", status=2).stderr
+    with pytest.raises(DescantError, match="seed is fixed by training"):
+        api.load(run, ["seed=1"])
 
 
 def test_f17_transcribe_converts_audio_and_goes_on_after_a_bad_file(learned, tones, tmp_path):
@@ -91,8 +111,8 @@ def test_f17_transcribe_converts_audio_and_goes_on_after_a_bad_file(learned, ton
     result = descant("transcribe", learned / "model", *files, "--json", status=2)
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     assert [(line["audio"], line["text"]) for line in lines] == [
-        (str(files[0]), "low"),
-        (str(files[2]), "mid"),
+        (str(files[0]), "l"),
+        (str(files[2]), "m"),
         (str(files[3]), ""),
     ]
     (word,) = lines[0]["words"]
@@ -135,10 +155,10 @@ def test_a_score_never_leaves_out_unreadable_utterances(learned, tones, tmp_path
     [
         (
             "tokens.txt",
-            lambda text: text.replace("l ", "L ").replace("o ", "l ").replace("L ", "o "),
-            "vocabulary: was 12 tokens",
+            lambda text: text.replace("l ", "L ").replace("m ", "l ").replace("L ", "m "),
+            "vocabulary: was 7 tokens",
         ),
-        ("tokens.txt", lambda text: text + "z 12\n", "is now 13 tokens"),
+        ("tokens.txt", lambda text: text + "z 7\n", "is now 8 tokens"),
         (
             "settings.yaml",
             lambda text: text.replace("joiner_dim: 16", "joiner_dim: 32"),

@@ -84,6 +84,17 @@ def test_neither_padding_nor_filler_rows_affect_training(build):
     assert (gradient - other_gradient).norm() <= 1e-5 * gradient.norm()
 
 
+def test_the_transducer_learns_an_utterance_by_heart(build):
+    task = build("loss.warmup_steps=1", "loss.ctc=0", "clock.start=50000", "augment.masks_after=1")
+    batch = pad_batch([noise(4000)], [task.tokenizer.encode("high")])
+    optimiser = torch.optim.Adam(task.model.parameters(), lr=0.02)
+    for _ in range(50):
+        loss_and_gradient(task, batch)
+        optimiser.step()
+    with torch.no_grad():
+        assert task.predict(batch)[0].text == "high"
+
+
 def test_weight_moves_to_the_pruned_loss_and_masks_begin_on_time(build):
     task = build("loss.warmup_steps=100", "augment.masks_after=0.5")
     drawn = [task.draw(Progress(step, 400, 8.0), np.random.default_rng(0))[:3].tolist() for step in (50, 200, 201)]

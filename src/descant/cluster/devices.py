@@ -175,4 +175,5 @@ def _ask_driver() -> tuple[tuple[Card, ...], str | None]:
             cards.append(Card(number, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)))
         except pynvml.NVMLError as error:
             logger.warning("GPU %d cannot be used: the driver reports '%s'.", number, error)
+    pynvml.nvmlShutdown()
     return tuple(cards), f"{version // 1000}.{version % 1000 // 10}"

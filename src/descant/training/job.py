@@ -163,6 +163,7 @@ class _Setup:
                 ],
             )
         if state.step and corpus.total_steps > state.total_steps:
+            state.stopped_early, state.validations_since_best = False, 0
             logger.info(
                 "Extending the run from %d to %d steps. Schedules follow the new length; averaging starts at step %d.",
                 state.total_steps,

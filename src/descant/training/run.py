@@ -54,7 +54,8 @@ class Run:
     def _write_model(self) -> None:
         pulse.beat("saving the model")
         state = self.state
-        source = self.checkpoints.path(state.best_step if state.stopped_early and state.best_step else state.step)
+        best = state.best_step if state.stopped_early and state.best_step in self.checkpoints.steps() else None
+        source = self.checkpoints.path(best or state.step)
         delivered = self.folder.model / WEIGHTS_FILE
         if delivered.is_file() and checksum(delivered) == checksum(source / WEIGHTS_FILE):
             return  # Repeating a finished command leaves whatever the user has since changed in the folder.
