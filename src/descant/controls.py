@@ -1,7 +1,8 @@
 """Scheduled values and branch draws of one micro-batch, made on the host and handed over as one tensor.
 
 Arithmetic reads the device copy, so that a captured graph follows the schedules; eager code branches on the host
-copy, so that nothing is read back from the device.
+copy, so that nothing is read back from the device. While a graph is captured there is no host copy, since a branch
+taken then would be taken in every replay.
 """
 
 from dataclasses import dataclass
@@ -21,11 +22,16 @@ def value_at(schedule: Schedule, clock: float) -> float:
     return float(np.interp(clock, clocks, values))
 
 
+class HostBranchError(RuntimeError):
+    """Code branched on a control while only the device holds its value."""
+
+
 @dataclass(frozen=True)
 class Controls:
     """The same float32 vector on the host and on the training device."""
 
-    host: np.ndarray
+    host: np.ndarray | None
+    """None while a graph is captured."""
     device: Tensor
 
     @classmethod
@@ -34,6 +40,8 @@ class Controls:
         return cls(host, torch.from_numpy(host).to(device, non_blocking=True))
 
     def fires(self, slot: int) -> bool:
+        if self.host is None:
+            raise HostBranchError("it branches on the host with `controls.fires`")
         return bool(self.host[slot])
 
     def value(self, slot: int) -> Tensor:
@@ -41,7 +49,7 @@ class Controls:
 
     def after(self, slots: int) -> "Controls":
         """The rest of the vector, for a part of the model that numbers its own slots from 0."""
-        return Controls(self.host[slots:], self.device[slots:])
+        return Controls(None if self.host is None else self.host[slots:], self.device[slots:])
 
 
 class ControlTable:

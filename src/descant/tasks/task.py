@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from descant.controls import Controls
@@ -81,6 +82,10 @@ class Task(Protocol):
 
     def __init__(self, settings: Any, folder: Path) -> None:
         """Build `model` on the CPU. `folder` holds the files that `prepare` wrote."""
+
+    def move_to(self, device: torch.device) -> None:
+        """Put `model` on the device that it will train on, and choose whatever depends on that device."""
+        self.model.to(device)
 
     def targets(self, utterance: Utterance) -> Sequence[int]:
         """What a batch holds as the utterance's `tokens`."""

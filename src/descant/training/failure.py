@@ -115,7 +115,8 @@ def replay(path: Path, device: torch.device, trust_task: bool) -> Replay:
     tensors, notes = read_tensors(folder / FAILED_BATCH_FILE)
     check_format(notes.get("format"), FORMAT, folder / FAILED_BATCH_FILE)
     model = Model.load(folder, trust_task=trust_task)
-    model.task.model.to(device).train()
+    model.task.move_to(device)
+    model.task.model.train()
     forward = Forward(model.task, model.settings.augment, notes["seed"], device, notes["precision"])
     batch, progress = Batch(**tensors, ids=tuple(notes["ids"])), Progress(**notes["progress"])  # type: ignore[arg-type]
     finding = diagnose(forward, batch, progress, notes["micro_batch"], notes["loss_scale"])

@@ -123,7 +123,8 @@ class _Setup:
         group.from_leader(lambda: remove_folder(prepared))
         if (init := self._init) and not state.step:
             self._facts["init"] = {"from": str(init), **group.from_leader(lambda: initialise_from(init, model))}
-        model.task.model.to(group.device).train()
+        model.task.move_to(group.device)
+        model.task.model.train()
         return model
 
     def _build_learner(self, forward: Forward, state: RunState) -> Learner:
