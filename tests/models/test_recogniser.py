@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from zipformer_reference import SMALL, controls_with_all_edits, small_model
+from zipformer_reference import SMALL, batch, controls_with_all_edits, relative_error, small_model, train_once
 
 from descant.controls import Controls
 from descant.errors import DescantError
@@ -36,35 +36,6 @@ PRESETS = {
 @pytest.fixture(scope="module")
 def model():
     return small_model()
-
-
-def batch(lengths, frames, padding=0.0):
-    """Rows depend on their index alone, not on the shape of the batch."""
-    features = torch.full((len(lengths), frames, 20), padding)
-    for row, length in enumerate(lengths):
-        features[row, :length] = 3 * torch.randn(length, 20, generator=torch.Generator().manual_seed(row))
-    return features, torch.tensor(lengths)
-
-
-def train_once(model, features, lengths, controls, weights=None):
-    """A loss over valid frames that uses both kinds of head, and its gradients by name."""
-    torch.manual_seed(1)
-    encoded, lengths = model.encode(features, lengths, controls, weights)
-    rows = torch.ones_like(lengths) if weights is None else weights
-    tokens = torch.arange(4, device=lengths.device).expand(len(lengths), -1)
-    decoded = model.decoder(tokens, controls, (rows != 0)[:, None].expand(-1, 4))
-    joiner = model.joiner
-    logits = joiner(joiner.encoder_proj(encoded)[:, :, None], joiner.decoder_proj(decoded)[:, None])
-    per_frame = logits.log_softmax(-1)[..., 1].sum(-1) + model.ctc_log_probs(encoded, controls)[..., 2]
-    valid = torch.arange(encoded.shape[1], device=lengths.device) < lengths[:, None]
-    loss = -(per_frame * valid * rows[:, None]).sum()
-    names, parameters = zip(*model.named_parameters(), strict=True)
-    return loss, dict(zip(names, torch.autograd.grad(loss, parameters, materialize_grads=True), strict=True))
-
-
-def relative_error(grads, expected):
-    actual, expected = (torch.cat([grad.flatten().cpu() for grad in each.values()]) for each in (grads, expected))
-    return (actual - expected).norm() / expected.norm()
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from descant.models.zipformer.attention import position_code
 from descant.models.zipformer.blocks import Downsample
 from descant.models.zipformer.depthwise import depthwise_conv
 from descant.models.zipformer.frames import Frames
-from descant.models.zipformer.swoosh import swoosh_left, swoosh_right
+from descant.models.zipformer.swoosh import LEFT, RIGHT, swoosh
 
 
 def assert_same_function(fast, plain, *inputs, tolerance=1e-4):
@@ -31,11 +31,13 @@ def frames_of(lengths, padded_length):
     return Frames(torch.tensor(lengths), padded_length, torch.ones(len(lengths), dtype=torch.bool), None)
 
 
-@pytest.mark.parametrize(("swoosh", "shift", "offset"), [(swoosh_left, 4, 0.035), (swoosh_right, 1, 0.313261687)])
-def test_swoosh(swoosh, shift, offset):
+@pytest.mark.parametrize(("curve", "shift", "offset"), [(LEFT, 4, 0.035), (RIGHT, 1, 0.313261687)])
+def test_swoosh(curve, shift, offset):
     x = torch.cat([torch.linspace(-120, 120, 4001), torch.tensor([-1e30, -6e4, 6e4, 1e30])])
-    assert_same_function(swoosh, lambda x: functional.softplus(x - shift) - 0.08 * x - offset, x, tolerance=2e-6)
-    assert swoosh(torch.tensor(math.nan)).isnan()
+    assert_same_function(
+        lambda x: swoosh(x, curve), lambda x: functional.softplus(x - shift) - 0.08 * x - offset, x, tolerance=2e-6
+    )
+    assert swoosh(torch.tensor(math.nan), curve).isnan()
 
 
 @given(st.integers(1, 40), st.integers(1, 6), st.sampled_from([(31, 1), (3, 1), (7, 7), (3, 9)]), st.integers(2, 17))

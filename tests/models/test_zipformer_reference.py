@@ -9,9 +9,9 @@ from torch.nn import functional
 from zipformer_reference import controls_with_all_edits, reference_json, reference_model, reference_tensors
 
 from descant.models.recogniser import ModelSettings, Recogniser
-from descant.models.zipformer import edits
+from descant.models.zipformer import edit_formulas
 from descant.models.zipformer.attention import position_code
-from descant.models.zipformer.swoosh import swoosh_left, swoosh_right
+from descant.models.zipformer.swoosh import LEFT, RIGHT, swoosh
 
 
 @pytest.fixture(scope="module")
@@ -114,7 +114,7 @@ def test_balancer(shared, regularisers, case):
         regularisers[f"{case}.{part}"].movedim(settings["channel_dim"], -1)
         for part in ("x", "grad_output", "grad_input")
     )
-    actual = edits.balanced_gradient(
+    actual = edit_formulas.balanced_gradient(
         x,
         grad,
         counted=torch.ones(x.shape[:2], dtype=torch.bool),
@@ -127,7 +127,7 @@ def test_balancer(shared, regularisers, case):
 @pytest.mark.parametrize("case", ["whiten_active", "whiten_groups", "whiten_inactive"])
 def test_whiten(shared, regularisers, case):
     settings, x = reference_json(shared, "regularisers")[case], regularisers[f"{case}.x"]
-    actual = edits.whitened_gradient(
+    actual = edit_formulas.whitened_gradient(
         x,
         regularisers[f"{case}.grad_output"],
         counted=torch.ones(x.shape[:2], dtype=torch.bool),
@@ -140,18 +140,20 @@ def test_whiten(shared, regularisers, case):
 
 def test_range_keeper(regularisers):
     x, grad, expected = (regularisers[f"range_keeper.{part}"] for part in ("x", "grad_output", "grad_input"))
-    assert torch.equal(edits.range_keeping_gradient(x, grad, low=0.2, high=1.0), expected)
+    assert torch.equal(edit_formulas.range_keeping_gradient(x, grad, low=0.2, high=1.0), expected)
 
 
 def test_score_penalty(regularisers):
     parts = ("x", "grad_output", "grad_input")
     scores, grad, expected = (regularisers[f"score_penalty.{part}"].view(6, 2, 2) for part in parts)
-    assert_matches(edits.penalised_gradient(scores, grad, counted=torch.ones(6, 2, dtype=torch.bool)), expected, 1e-6)
+    assert_matches(
+        edit_formulas.penalised_gradient(scores, grad, counted=torch.ones(6, 2, dtype=torch.bool)), expected, 1e-6
+    )
 
 
 def test_swoosh(regularisers):
-    assert_matches(swoosh_left(regularisers["swoosh.x"]), regularisers["swoosh.left"], 1e-5)
-    assert_matches(swoosh_right(regularisers["swoosh.x"]), regularisers["swoosh.right"], 1e-5)
+    assert_matches(swoosh(regularisers["swoosh.x"], LEFT), regularisers["swoosh.left"], 1e-5)
+    assert_matches(swoosh(regularisers["swoosh.x"], RIGHT), regularisers["swoosh.right"], 1e-5)
 
 
 def test_names_shapes_and_initial_sizes_of_the_medium_model(shared):

@@ -20,7 +20,10 @@ from descant.data.index import Index, Utterance
 from descant.features.fbank import Fbank
 from descant.features.padding import valid_positions
 from descant.features.specaugment import spec_augment
+from descant.kernels.backend import backend_for
 from descant.models.recogniser import ModelSettings, Recogniser
+from descant.models.zipformer.speed import Kernel, SpeedSettings, with_speed
+from descant.models.zipformer.trials import proven_kernels
 from descant.scoring.errors import ErrorCounts, align_words, count_errors
 from descant.search.ctc import ctc_greedy_search
 from descant.search.hypothesis import Hypothesis
@@ -74,11 +77,14 @@ class RecognitionSettings(TaskSettings):
     loss: LossSettings = LossSettings()
     clock: ClockSettings = ClockSettings()
     search: SearchSettings = SearchSettings()
+    speed: SpeedSettings = SpeedSettings()
 
 
 class Recognition(Task):
     settings_type = RecognitionSettings
     model: Recogniser
+    kernels: frozenset[Kernel] = frozenset()
+    """The fused kernels that training uses."""
     vocabulary_tensors = ("decoder.embedding.", "joiner.output_linear.", "simple_", "ctc_output.")
 
     @classmethod
@@ -102,6 +108,11 @@ class Recognition(Task):
         for name, parameter in self.model.named_parameters():
             # A layer's own `bypass_scale` exists only so that checkpoints match icefall's.
             parameter.requires_grad_(not re.search(r"layers\.\d+\.bypass_scale$", name))
+
+    def move_to(self, device: torch.device) -> None:
+        self.model.to(device)
+        fuse = self.settings.speed.fused and backend_for(device) == "triton"
+        self.kernels = proven_kernels(self.settings.model, device) if fuse else frozenset()
 
     def targets(self, utterance: Utterance) -> Sequence[int]:
         return self.tokenizer.encode(utterance.text)
@@ -138,7 +149,7 @@ class Recognition(Task):
     def loss(self, batch: Batch, controls: Controls) -> Loss:
         features, lengths = self.fbank(batch.audio, batch.lengths)
         features = spec_augment(features, lengths, self.settings.augment, controls.value(MASKS_ON))
-        noise = controls.after(OWN_CONTROLS)
+        noise = with_speed(controls.after(OWN_CONTROLS), self.kernels, self.settings.speed.recompute)
         encoded, frames = self.model.encode(features, lengths, noise, batch.weights)
         terms: dict[str, tuple[Tensor | float, Tensor]] = {}
         if self.model.has_transducer:

@@ -1,18 +1,25 @@
 """Attention weights with relative positions, and the two kinds of module that apply them.
 
-Weights are (H, N, query, key): with the heads first, neither the position term nor head 0 needs a copy.
+Weights are (H, N, query, key): with the heads first, neither the position term nor head 0 needs a copy. The fused
+kernel pads the keys with a few columns of zeros, to keep the products aligned.
 """
 
 import math
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from descant.kernels import encoder as fused
 from descant.models.zipformer.blocks import with_initial_scale
 from descant.models.zipformer.edits import Regularisers, ScorePenalty, Site
 from descant.models.zipformer.frames import Frames
 from descant.models.zipformer.noise import Chance
 from descant.models.zipformer.settings import StackShape
+from descant.models.zipformer.speed import Kernel, fuses
+
+# Tensor cores want rows of a multiple of 16 bytes, and a head's values are 12 wide.
+ALIGNMENT = 8
 
 
 def position_code(length: int, dim: int, device: torch.device) -> Tensor:
@@ -38,30 +45,59 @@ def _by_key(by_offset: Tensor) -> Tensor:
     return by_offset.as_strided((*batch, length, length), strides, by_offset[..., length - 1 :].storage_offset())
 
 
+def attention_weights(
+    projected: Tensor, position_keys: Tensor, heads: int, frames: Frames, skip_positions: Chance, penalise: ScorePenalty
+) -> Tensor:
+    """From queries, keys and position queries, side by side in `projected` (N, T, ·), and position keys (2T − 1, ·)."""
+    controls = frames.controls
+    if controls is not None and fuses(controls, Kernel.ATTENTION):
+        position_keys = position_keys * (1 - controls.value(skip_positions.slot))
+        coin = controls.value(penalise.coin)
+        return fused.attention.attention_weights(projected, position_keys, heads, frames.lengths, frames.counted, coin)
+    width = (projected.shape[2] - position_keys.shape[1]) // 2
+    queries, keys, position_queries = projected.split([width, width, position_keys.shape[1]], dim=-1)
+    scores = _by_head(queries, heads) @ _by_head(keys, heads).mT
+    if not skip_positions.fires(controls):
+        by_offset = _by_head(position_queries, heads).flatten(1, 2) @ position_keys.T.unflatten(0, (heads, -1))
+        scores += _by_key(by_offset.unflatten(1, projected.shape[:2]))
+    scores += torch.where(frames.valid[:, None], 0, -math.inf)
+    return penalise(scores, frames).softmax(-1, dtype=scores.dtype)
+
+
+def _attend(weights: Tensor, values: Tensor) -> Tensor:
+    """weights (..., T, keys) @ values (..., T, width), where the weights may be padded."""
+    width = values.shape[-1]
+    padding = 0, -width % ALIGNMENT if values.is_cuda else 0, 0, weights.shape[-1] - values.shape[-2]
+    return (weights @ functional.pad(values, padding))[..., :width] if any(padding) else weights @ values
+
+
+def _evenly(weights: Tensor) -> Tensor:
+    """Equal weights for the keys that have any, without a gradient."""
+    seen = weights.detach().sign()
+    return seen * seen.sum(-1, keepdim=True).reciprocal().to(seen.dtype)
+
+
 class AttentionWeights(nn.Module):
     def __init__(self, shape: StackShape, edits: Regularisers) -> None:
         super().__init__()
         self.heads = shape.heads
-        self.widths = [shape.heads * width for width in (shape.query_head_dim,) * 2 + (shape.pos_head_dim,)]
+        width, position_width = shape.heads * shape.query_head_dim, shape.heads * shape.pos_head_dim
         # This initial scale takes the place of dividing the scores by the root of the head's width.
-        self.in_proj = with_initial_scale(nn.Linear(shape.dim, sum(self.widths)), shape.query_head_dim**-0.25)
-        self.linear_pos = with_initial_scale(nn.Linear(shape.pos_dim, self.widths[2], bias=False), 0.05)
+        self.in_proj = with_initial_scale(nn.Linear(shape.dim, 2 * width + position_width), shape.query_head_dim**-0.25)
+        self.linear_pos = with_initial_scale(nn.Linear(shape.pos_dim, position_width, bias=False), 0.05)
         self.edit_keys = Site(
-            edits.balancer((0.4, 0.6), (0, 100), rate=0.025), edits.whiten(3, 6, strength=0.025, groups=shape.heads)
+            edits.balancer((0.4, 0.6), (0, 100), rate=0.025),
+            edits.whiten(3, 6, strength=0.025, groups=shape.heads),
+            channels=slice(width, 2 * width),
+            own_gradient=True,
         )
         self.skip_positions = Chance(edits.table, ((0, 0.5), (4000, 0)))
         self.penalise = ScorePenalty(edits.table)
 
     def forward(self, x: Tensor, positions: Tensor, frames: Frames) -> Tensor:
-        """x (N, T, D) and the position code (2T − 1, P) to weights (H, N, T, T)."""
-        queries, keys, position_queries = self.in_proj(x).split(self.widths, dim=-1)
-        scores = _by_head(queries, self.heads) @ _by_head(self.edit_keys(keys, frames), self.heads).mT
-        if not self.skip_positions.fires(frames.controls):
-            position_keys = self.linear_pos(positions).T.unflatten(0, (self.heads, -1))
-            by_offset = _by_head(position_queries, self.heads).flatten(1, 2) @ position_keys
-            scores += _by_key(by_offset.unflatten(1, x.shape[:2]))
-        scores += torch.where(frames.valid[:, None], 0, -math.inf)
-        return self.penalise(scores, frames).softmax(-1, dtype=scores.dtype)
+        """x (N, T, D) and the position code (2T − 1, P) to weights (H, N, T, keys)."""
+        projected, position_keys = self.edit_keys(self.in_proj(x), frames), self.linear_pos(positions)
+        return attention_weights(projected, position_keys, self.heads, frames, self.skip_positions, self.penalise)
 
 
 class SelfAttention(nn.Module):
@@ -73,7 +109,7 @@ class SelfAttention(nn.Module):
         self.edit_output = Site(edits.whiten(7.5, 22.5))
 
     def forward(self, x: Tensor, weights: Tensor, frames: Frames) -> Tensor:
-        attended = weights @ _by_head(self.in_proj(x), len(weights))
+        attended = _attend(weights, _by_head(self.in_proj(x), len(weights)))
         return self.edit_output(self.out_proj(attended.permute(1, 2, 0, 3).flatten(2)), frames)
 
 
@@ -86,17 +122,21 @@ class NonlinAttention(nn.Module):
         self.in_proj = nn.Linear(dim, 3 * width)
         self.out_proj = with_initial_scale(nn.Linear(width, dim), 0.05)
         self.attend_evenly = Chance(edits.table, ((0, 0.25), (4000, 0.025)))
-        self.edit_gate = Site(edits.balancer((((0, 0.25), (20000, 0.05)), ((0, 0.75), (20000, 0.95))), (0.5, 5)))
-        self.edit_values = Site(edits.whiten(5, 10))
+        self.edit_gate = Site(
+            edits.balancer((((0, 0.25), (20000, 0.05)), ((0, 0.75), (20000, 0.95))), (0.5, 5)),
+            channels=slice(0, width),
+            own_gradient=True,
+        )
+        self.edit_values = Site(edits.whiten(5, 10), channels=slice(width, 2 * width), own_gradient=True)
         self.edit_output = Site(
             edits.whiten(5, 15), edits.balancer((0.3, 0.7), (((0, 0.004), (4000, 0.02)), 100), rate=0.05)
         )
 
     def forward(self, x: Tensor, weights: Tensor, frames: Frames) -> Tensor:
-        weights = weights[0]
-        if self.attend_evenly.fires(frames.controls):
-            seen = weights > 0
-            weights = (seen / seen.sum(-1, keepdim=True)).to(weights.dtype)
-        gate, values, output_gate = self.in_proj(x).chunk(3, dim=-1)
-        values = self.edit_gate(gate, frames).tanh() * self.edit_values(values, frames)
-        return self.edit_output(self.out_proj((weights @ values) * output_gate), frames)
+        weights, controls = weights[0], frames.controls
+        if controls is not None and controls.host is None:
+            weights = torch.where(controls.value(self.attend_evenly.slot) != 0, _evenly(weights), weights)
+        elif self.attend_evenly.fires(controls):
+            weights = _evenly(weights)
+        gate, values, output_gate = self.edit_values(self.edit_gate(self.in_proj(x), frames), frames).chunk(3, dim=-1)
+        return self.edit_output(self.out_proj(_attend(weights, gate.tanh() * values) * output_gate), frames)

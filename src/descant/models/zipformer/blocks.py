@@ -7,11 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from descant.controls import Controls, ControlTable
+from descant.kernels import encoder as fused
 from descant.models.zipformer.edits import RangeKeeper, widened
 from descant.models.zipformer.frames import Frames
 from descant.models.zipformer.noise import scaled
+from descant.models.zipformer.speed import Kernel, fuses
 
-Affine = TypeVar("Affine", nn.Linear, nn.Conv2d)
+Affine = TypeVar("Affine", bound=nn.Linear | nn.Conv2d)
 
 DROPOUT_RATE = ((0, 0.3), (20000, 0.1))
 
@@ -25,6 +27,18 @@ def with_initial_scale(layer: Affine, scale: float) -> Affine:
     return layer
 
 
+def bias_norm(x: Tensor, bias: Tensor, log_scale: Tensor, controls: Controls | None) -> Tensor:
+    if fuses(controls, Kernel.NORM):
+        return fused.norm.bias_norm(x, bias, log_scale)
+    return x * (log_scale.exp() * (x - bias).square().mean(-1, keepdim=True).rsqrt())
+
+
+def blend(before: Tensor, after: Tensor, scale: Tensor, kept: Tensor | None, controls: Controls | None) -> Tensor:
+    if fuses(controls, Kernel.NORM):
+        return fused.norm.bypass(before, after, scale, kept)
+    return torch.addcmul(before, after - before, scaled(scale, kept))
+
+
 class BiasNorm(nn.Module):
     """Divides each frame by its root mean square distance from a learned point."""
 
@@ -35,9 +49,7 @@ class BiasNorm(nn.Module):
         self.keep_in_range = RangeKeeper(table, -1.5, 1.5)
 
     def forward(self, x: Tensor, controls: Controls | None) -> Tensor:
-        x = widened(x)
-        scale = self.keep_in_range(self.log_scale, controls).exp()
-        return x * (scale * (x - self.bias).square().mean(-1, keepdim=True).rsqrt())
+        return bias_norm(widened(x), self.bias, self.keep_in_range(self.log_scale, controls), controls)
 
 
 class Bypass(nn.Module):
@@ -50,8 +62,7 @@ class Bypass(nn.Module):
 
     def forward(self, before: Tensor, after: Tensor, controls: Controls | None, kept: Tensor | None = None) -> Tensor:
         """Rows where `kept` (N, 1, 1) is 0 skip the block."""
-        scale = scaled(self.keep_in_range(self.bypass_scale, controls), kept)
-        return torch.addcmul(before, after - before, scale)
+        return blend(before, after, self.keep_in_range(self.bypass_scale, controls), kept, controls)
 
 
 class Downsample(nn.Module):

@@ -4,14 +4,51 @@ On a CPU, oneDNN's vectorised weight gradient takes kernels of any height but at
 fall back on code that is several times slower. So time runs down the height, and wide kernels are cut into strips.
 """
 
+import math
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.grad import conv2d_weight
 
+from descant.controls import Controls
+from descant.kernels import encoder as fused
+from descant.models.zipformer.frames import Frames
+from descant.models.zipformer.noise import scaled
+from descant.models.zipformer.speed import Kernel, fuses
+
 STRIP_WIDTH = 3
+
+
+def gated(x: Tensor, controls: Controls | None) -> Tensor:
+    """The first half of the channels times the sigmoid of the second."""
+    if fuses(controls, Kernel.DEPTHWISE):
+        return fused.depthwise.gate(x)
+    values, gate = x.chunk(2, dim=-1)
+    return values * gate.sigmoid()
+
+
+def convolve_valid(x: Tensor, weight: Tensor, bias: Tensor, frames: Frames) -> Tensor:
+    """As `depthwise_conv`, but what lies past a row's end reads as zeros."""
+    if fuses(frames.controls, Kernel.DEPTHWISE):
+        return fused.depthwise.convolve(x, weight, bias, frames.lengths)
+    return depthwise_conv(scaled(x, frames.valid[:, :, None, None]), weight, bias)
+
+
+class DepthwiseConv(nn.Module):
+    """Over (N, T, D) for a kernel of one size, and over (N, T, F, D) for one of two."""
+
+    def __init__(self, channels: int, *kernel: int) -> None:
+        super().__init__()
+        bound = math.prod(kernel) ** -0.5
+        self.weight = nn.Parameter(torch.empty(channels, 1, *kernel).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(channels).uniform_(-bound, bound))
+
+    def forward(self, x: Tensor, frames: Frames) -> Tensor:
+        if x.ndim == 4:
+            return convolve_valid(x, self.weight, self.bias, frames)
+        return convolve_valid(x[:, :, None], self.weight[..., None], self.bias, frames).squeeze(2)
 
 
 def depthwise_conv(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

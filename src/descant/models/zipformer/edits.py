@@ -1,9 +1,10 @@
 """Gradient edits: the identity going forward, a nudge towards healthy activations going backward.
 
-Edits of activations work in float32, and measure and change counted frames only.
+Edits of activations work in float32, and measure and change counted frames only. The plain versions join the
+backward pass when the host says that they fire; the fused ones are always in it, and read their coin on the device.
 """
 
-import math
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -13,9 +14,17 @@ import torch
 from torch import Tensor, nn
 
 from descant.controls import Controls, ControlTable, Schedule
+from descant.kernels import encoder as fused
+from descant.models.zipformer.edit_formulas import (
+    balanced_gradient,
+    penalised_gradient,
+    range_keeping_gradient,
+    whitened_gradient,
+)
 from descant.models.zipformer.frames import Frames
+from descant.models.zipformer.speed import Kernel, fuses
 
-TINY = 1e-20
+ALL_CHANNELS = slice(None)
 BALANCER_RATE = ((0, 0.5), (8000, 0.125))
 # In icefall a site fires at 0.25 until a check finds it within its limit, then at 0.025 until one does not. That
 # state would differ between ranks, so the rate follows the clock instead. It starts where icefall's does and, once
@@ -48,70 +57,18 @@ def edit_gradient(x: Tensor, edit: Callable[[Tensor, Tensor], Tensor]) -> Tensor
     return _EditGradient.apply(x, edit)
 
 
-def _as_rows(x: Tensor, counted: Tensor) -> tuple[Tensor, Tensor]:
-    """x (N, T, ..., D) as (rows, D) with uncounted rows zeroed, and the mask `counted` (N, T) as (rows, 1)."""
-    counted = counted.reshape(*counted.shape, *[1] * (x.ndim - counted.ndim))
-    return torch.where(counted, x, 0).flatten(0, -2), counted.expand(*x.shape[:-1], 1).flatten(0, -2)
+class _EditInPlace(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, edit: Callable[[Tensor, Tensor], None], own_gradient: bool) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.edit, ctx.own_gradient = edit, own_gradient
+        return x.view_as(x)
 
-
-def _standard_score(positive_share: Tensor) -> Tensor:
-    """Roughly the mean over the deviation of a normal variable that is positive this often."""
-    return 0.5 * 0.8139535143 * torch.log((2 * positive_share + 1e-10) / (2 - 2 * positive_share + 1e-10))
-
-
-def _side(value: Tensor, limits: Tensor) -> Tensor:
-    """+1 above limits[1], -1 below limits[0], and 0 between."""
-    return (value > limits[1]).to(value.dtype) - (value < limits[0]).to(value.dtype)
-
-
-def balanced_gradient(x: Tensor, grad: Tensor, *, counted: Tensor, positive: Tensor, magnitude: Tensor) -> Tensor:
-    """Push back the channels whose share of positive values, or mean absolute value, is outside its (low, high)."""
-    rows, counted = _as_rows(x, counted)
-    count = counted.sum().clamp(min=1)
-    mean, power = rows.sum(0) / count, rows.square().sum(0) / count
-    variance = power - mean.square()
-    deviation, power = variance.clamp(min=TINY).sqrt(), power.clamp(min=TINY)
-    skewed = _side(mean / deviation, _standard_score(positive))
-    missized = _side(power.sqrt(), math.sqrt(math.pi / 2) * magnitude)
-
-    # The gradient of skewed · mean / deviation + missized · ln(rms) is affine in x. Only its direction matters,
-    # so it is taken times the deviation, which keeps it within float32 for nearly constant channels.
-    through_deviation = torch.where(variance > TINY, skewed * mean / variance, 0)
-    slope = missized * deviation / power
-    push = torch.addcmul(skewed + slope * mean, rows - mean, slope - through_deviation).mul_(counted)
-    push *= 0.04 / (push.square().sum(0) / count).sqrt().clamp(min=TINY)
-    return torch.addcmul(grad, grad.abs(), push.view(grad.shape))
-
-
-def whitened_gradient(
-    x: Tensor, grad: Tensor, *, counted: Tensor, limit: Tensor, strength: float, groups: int
-) -> Tensor:
-    """Push the covariance of each group of channels towards a multiple of the identity, if it is far from one."""
-    grad_norm = _as_rows(grad, counted)[0].norm()
-    rows, counted = _as_rows(x, counted)
-    channels = rows.shape[1]
-    centred = (rows - rows.sum(0) / counted.sum().clamp(min=1)).mul_(counted)
-    centred = centred.unflatten(1, (groups, -1)).transpose(0, 1)
-    covariance = centred.mT @ centred
-    diagonal = covariance.diagonal(dim1=1, dim2=2)
-    covariance /= diagonal.mean().clamp(min=TINY)
-    spread = covariance.square().sum() / channels  # 1 if white, the group's width if all channels move as one
-    diagonal -= spread
-    push = (centred @ covariance).transpose(0, 1).reshape(grad.shape)
-    return torch.addcmul(grad, push, (spread >= limit) * strength * grad_norm / push.norm().clamp(min=TINY))
-
-
-def range_keeping_gradient(x: Tensor, grad: Tensor, *, low: Tensor, high: Tensor) -> Tensor:
-    """Turn round the gradients that would lead further out of the range."""
-    return torch.where(((x < low) & (grad > 0)) | ((x > high) & (grad < 0)), -grad, grad)
-
-
-def penalised_gradient(scores: Tensor, grad: Tensor, *, counted: Tensor) -> Tensor:
-    """Pull attention scores (..., N, T, T) beyond ±25 back, on pairs of counted frames (N, T)."""
-    # The size is absolute, as in icefall: it is set against the gradient of a summed loss and ignores any fp16 loss
-    # scale, under which it weakens. A later division by the step's count applies to both alike.
-    too_large = (scores.abs() > 25) & counted[:, :, None] & counted[:, None, :]
-    return grad + torch.where(too_large, 1e-4 * scores.sign(), 0)
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        grad = grad.contiguous() if ctx.own_gradient else grad.clone(memory_format=torch.contiguous_format)
+        ctx.edit(ctx.saved_tensors[0].contiguous(), grad)
+        return grad, None, None
 
 
 class GradientEdit(nn.Module):
@@ -122,7 +79,38 @@ class GradientEdit(nn.Module):
         self.coin = table.coin(rate)
 
 
-class Balancer(GradientEdit):
+class ActivationEdit(GradientEdit):
+    def forward(
+        self,
+        x: Tensor,
+        controls: Controls | None,
+        counted: Tensor,
+        channels: slice = ALL_CHANNELS,
+        own_gradient: bool = False,
+    ) -> Tensor:
+        """Edit these `channels` of x (N, T, ..., D) on the `counted` frames (N, T). See `Site` for `own_gradient`."""
+        if controls is None:
+            return x
+        if fuses(controls, Kernel.EDITS):
+            kernel = partial(self._kernel(controls), coin=controls.value(self.coin), counted=counted, channels=channels)
+            return _EditInPlace.apply(x, kernel, own_gradient)
+        if not controls.fires(self.coin):
+            return x
+        edit = partial(self._formula(controls), counted=counted)
+        return edit_gradient(x, edit if channels == ALL_CHANNELS else partial(_on_channels, edit, channels))
+
+    @abstractmethod
+    def _formula(self, controls: Controls) -> Callable[..., Tensor]: ...
+
+    @abstractmethod
+    def _kernel(self, controls: Controls) -> Callable[..., None]: ...
+
+
+def _on_channels(edit: Callable[[Tensor, Tensor], Tensor], channels: slice, x: Tensor, grad: Tensor) -> Tensor:
+    return grad.slice_scatter(edit(x[..., channels], grad[..., channels]), -1, channels.start, channels.stop)
+
+
+class Balancer(ActivationEdit):
     def __init__(
         self,
         table: ControlTable,
@@ -131,44 +119,54 @@ class Balancer(GradientEdit):
         rate: Schedule,
     ) -> None:
         super().__init__(table, rate)
-        self.limits = [table.value(limit) for limit in (*positive, *magnitude)]
+        slots = [table.value(limit) for limit in (*positive, *magnitude)]
+        self.limits = slice(slots[0], slots[-1] + 1)
 
-    def forward(self, x: Tensor, controls: Controls | None, counted: Tensor) -> Tensor:
-        """x (N, T, ..., D); counted (N, T)."""
-        if controls is None or not controls.fires(self.coin):
-            return x
-        positive, magnitude = torch.stack([controls.value(slot) for slot in self.limits]).chunk(2)
-        return edit_gradient(x, partial(balanced_gradient, counted=counted, positive=positive, magnitude=magnitude))
+    def _formula(self, controls: Controls) -> Callable[..., Tensor]:
+        positive, magnitude = controls.device[self.limits].chunk(2)
+        return partial(balanced_gradient, positive=positive, magnitude=magnitude)
+
+    def _kernel(self, controls: Controls) -> Callable[..., None]:
+        return partial(fused.edits.balance, limits=controls.device[self.limits])
 
 
-class Whiten(GradientEdit):
-    def __init__(self, table: ControlTable, limit: Schedule, strength: float, groups: int) -> None:
-        super().__init__(table, WHITEN_RATE)
-        self.limit = table.value(limit)
-        self.edit = partial(whitened_gradient, strength=strength, groups=groups)
+class Whiten(ActivationEdit):
+    def __init__(
+        self, table: ControlTable, limit: Schedule, strength: float, groups: int, rate: Schedule = WHITEN_RATE
+    ) -> None:
+        super().__init__(table, rate)
+        self.limit, self.strength, self.groups = table.value(limit), strength, groups
 
-    def forward(self, x: Tensor, controls: Controls | None, counted: Tensor) -> Tensor:
-        """x (N, T, ..., D); counted (N, T)."""
-        if controls is None or not controls.fires(self.coin):
-            return x
-        return edit_gradient(x, partial(self.edit, counted=counted, limit=controls.value(self.limit)))
+    def _formula(self, controls: Controls) -> Callable[..., Tensor]:
+        return partial(whitened_gradient, limit=controls.value(self.limit), strength=self.strength, groups=self.groups)
+
+    def _kernel(self, controls: Controls) -> Callable[..., None]:
+        limit = controls.value(self.limit)
+        return partial(fused.whiten.whiten, limit=limit, strength=self.strength, groups=self.groups)
 
 
 class RangeKeeper(GradientEdit):
-    def __init__(self, table: ControlTable, low: Schedule, high: Schedule) -> None:
-        super().__init__(table, 0.6)
+    def __init__(self, table: ControlTable, low: Schedule, high: Schedule, rate: float = 0.6) -> None:
+        super().__init__(table, rate)
         self.low, self.high = table.value(low), table.value(high)
 
     def forward(self, parameter: Tensor, controls: Controls | None) -> Tensor:
-        if controls is None or not controls.fires(self.coin):
+        if controls is None:
             return parameter
-        low, high = controls.value(self.low), controls.value(self.high)
+        coin, low, high = (controls.value(slot) for slot in (self.coin, self.low, self.high))
+        if fuses(controls, Kernel.EDITS):
+            kernel = partial(fused.edits.keep_in_range, coin=coin, low=low, high=high)
+            return _EditInPlace.apply(parameter, kernel, False)
+        if not controls.fires(self.coin):
+            return parameter
         return edit_gradient(parameter, partial(range_keeping_gradient, low=low, high=high))
 
 
 class ScorePenalty(GradientEdit):
-    def __init__(self, table: ControlTable) -> None:
-        super().__init__(table, 0.1)
+    """Its fused version is part of the attention kernels."""
+
+    def __init__(self, table: ControlTable, rate: float = 0.1) -> None:
+        super().__init__(table, rate)
 
     def forward(self, scores: Tensor, frames: Frames) -> Tensor:
         if frames.controls is None or not frames.controls.fires(self.coin):
@@ -177,16 +175,26 @@ class ScorePenalty(GradientEdit):
 
 
 class Site(nn.Module):
-    """The Balancers and Whitens at one place in the network, in the order of the forward pass."""
+    """The Balancers and Whitens at one place in the network, in the order of the forward pass.
 
-    def __init__(self, *edits: Balancer | Whiten | None) -> None:
+    With `own_gradient`, fused edits overwrite the gradient that reaches the site, instead of a copy. Whatever reads the
+    site's output must then make that gradient anew, as a product or an activation does. A sum does not: it hands the
+    same tensor to both its terms.
+    """
+
+    def __init__(
+        self, *edits: ActivationEdit | None, channels: slice = ALL_CHANNELS, own_gradient: bool = False
+    ) -> None:
         super().__init__()
         self.edits = nn.ModuleList(edit for edit in edits if edit is not None)
+        self.channels, self.own_gradient = channels, own_gradient
 
     def forward(self, x: Tensor, frames: Frames) -> Tensor:
         if frames.controls is not None:
             for edit in self.edits:
-                x = edit(x, frames.controls, frames.counted)
+                # The last edit is the first in backward, and its copy serves the others.
+                own_gradient = self.own_gradient or edit is not self.edits[-1]
+                x = edit(x, frames.controls, frames.counted, self.channels, own_gradient)
         return x
 
 

@@ -5,11 +5,11 @@ from torch.nn import functional
 
 from descant.errors import DescantError
 from descant.models.zipformer.blocks import DROPOUT_RATE, BiasNorm, with_initial_scale
-from descant.models.zipformer.depthwise import depthwise_conv
+from descant.models.zipformer.depthwise import DepthwiseConv
 from descant.models.zipformer.edits import Regularisers, Site, edit_gradient
 from descant.models.zipformer.frames import Frames
 from descant.models.zipformer.noise import Drop, add_scaled, scaled
-from descant.models.zipformer.swoosh import swoosh_left, swoosh_right
+from descant.models.zipformer.swoosh import LEFT, RIGHT, swoosh, swoosh_linear
 
 MIN_FRAMES = 9
 MIN_BINS = 7
@@ -37,23 +37,18 @@ class ConvNeXt(nn.Module):
 
     def __init__(self, channels: int, edits: Regularisers) -> None:
         super().__init__()
-        self.depthwise_conv = nn.Conv2d(channels, channels, 7, padding=3, groups=channels)
+        self.depthwise_conv = DepthwiseConv(channels, 7, 7)
         self.pointwise_conv1 = nn.Conv2d(channels, 3 * channels, 1)
         self.pointwise_conv2 = with_initial_scale(nn.Conv2d(3 * channels, channels, 1), 0.01)
         self.drop_branch = Drop(edits.table, ((0, 0.2), (20000, 0.015)))
-        self.edit_hidden = Site(edits.balancer((0.3, 1), (0.75, 5)))
+        self.edit_hidden = Site(edits.balancer((0.3, 1), (0.75, 5)), own_gradient=True)
         self.edit_output = Site(edits.balancer((0.4, 0.6), (1, 6)), edits.whiten(5, 5))
 
     def forward(self, x: Tensor, frames: Frames) -> Tensor:
-        x = scaled(x, frames.valid[:, :, None, None])  # the kernel reads past a row's end
-        y = depthwise_conv(x, self.depthwise_conv.weight, self.depthwise_conv.bias)
-        y = swoosh_left(self.edit_hidden(_pointwise(y, self.pointwise_conv1), frames))
+        widen, narrow = ((conv.weight.flatten(1), conv.bias) for conv in (self.pointwise_conv1, self.pointwise_conv2))
+        hidden = self.edit_hidden(functional.linear(self.depthwise_conv(x, frames), *widen), frames)
         kept = self.drop_branch.draw(frames.controls, len(x), 1, 1, 1)
-        return self.edit_output(add_scaled(x, _pointwise(y, self.pointwise_conv2), kept), frames)
-
-
-def _pointwise(x: Tensor, conv: nn.Conv2d) -> Tensor:
-    return functional.linear(x, conv.weight.flatten(1), conv.bias)
+        return self.edit_output(add_scaled(x, swoosh_linear(hidden, *narrow, LEFT, frames.controls), kept), frames)
 
 
 class FrontEnd(nn.Module):
@@ -70,10 +65,12 @@ class FrontEnd(nn.Module):
             StridedConv(second, third, (1, 2)),
         )
         self.conv = nn.ModuleDict(dict(zip("047", self.steps, strict=True)))  # numbered as in icefall's checkpoints
-        self.edit_steps = nn.ModuleList(Site(edits.balancer((0.05, 0.95), (0.2, largest))) for largest in (1, 4, 4))
+        self.edit_steps = nn.ModuleList(
+            Site(edits.balancer((0.05, 0.95), (0.2, largest)), own_gradient=True) for largest in (1, 4, 4)
+        )
         self.convnext = ConvNeXt(third, edits)
         self.out = nn.Linear(third * ((feature_dim - 3) // 4), dim)
-        self.edit_output = Site(edits.whiten(4, 8, strength=0.02))
+        self.edit_output = Site(edits.whiten(4, 8, strength=0.02), own_gradient=True)
         self.out_norm = BiasNorm(dim, edits.table)
         self.dropout = Drop(edits.table, DROPOUT_RATE, rescale=True)
 
@@ -82,7 +79,7 @@ class FrontEnd(nn.Module):
         x = features[..., None]
         for step, edit in zip(self.steps, self.edit_steps, strict=True):
             x, frames = step.convolve(x, frames)
-            x = swoosh_right(edit(x, frames))
+            x = swoosh(edit(x, frames), RIGHT, frames.controls)
         x = self.convnext(x, frames)
         # The stored weight expects a frame as (channel, bin). Reordering it is cheaper than reordering the frames.
         weight = self.out.weight.unflatten(1, (x.shape[3], -1)).mT.flatten(1)

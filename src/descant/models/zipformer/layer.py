@@ -1,17 +1,21 @@
 """One Zipformer layer, with its feed-forward and convolution modules."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
-from descant.controls import Schedule
+from descant.controls import Controls, Schedule
 from descant.models.zipformer.attention import AttentionWeights, NonlinAttention, SelfAttention
 from descant.models.zipformer.blocks import DROPOUT_RATE, BiasNorm, Bypass, with_initial_scale
-from descant.models.zipformer.depthwise import depthwise_conv
+from descant.models.zipformer.depthwise import DepthwiseConv, gated
 from descant.models.zipformer.edits import Balancer, Regularisers, Site
 from descant.models.zipformer.frames import Frames
-from descant.models.zipformer.noise import Drop, add_scaled, scaled
+from descant.models.zipformer.noise import Drop, add_scaled
 from descant.models.zipformer.settings import StackShape
-from descant.models.zipformer.swoosh import swoosh_left, swoosh_right
+from descant.models.zipformer.speed import recomputes
+from descant.models.zipformer.swoosh import LEFT, RIGHT, SwooshLinear
 
 MIXING_DROP_RATE = ((0, 0.2), (4000, 0.05), (16000, 0))
 FEED_FORWARD_DROP_RATE = ((0, 0.1), (4000, 0.01), (50000, 0))
@@ -21,33 +25,54 @@ class FeedForward(nn.Module):
     def __init__(self, dim: int, hidden: int, edits: Regularisers, output_balancer: Balancer | None = None) -> None:
         super().__init__()
         self.in_proj = nn.Linear(dim, hidden)
-        self.out_proj = with_initial_scale(nn.Linear(hidden, dim), 0.1)
+        self.out_proj = with_initial_scale(SwooshLinear(hidden, dim, LEFT), 0.1)
         self.dropout = Drop(edits.table, DROPOUT_RATE, rescale=True)
-        self.edit_hidden = Site(edits.balancer((0.3, 1), (0.75, 5)))
+        self.edit_hidden = Site(edits.balancer((0.3, 1), (0.75, 5)), own_gradient=True)
         self.edit_output = Site(edits.whiten(7.5, 15), output_balancer)
 
-    def forward(self, x: Tensor, frames: Frames) -> Tensor:
-        hidden = swoosh_left(self.edit_hidden(self.in_proj(x), frames))
-        hidden = scaled(hidden, self.dropout.draw(frames.controls, len(x), 1, hidden.shape[2]))
-        return self.edit_output(self.out_proj(hidden), frames)
+    def draw(self, controls: Controls | None, rows: int) -> Tensor | None:
+        """The dropout's factors, which hold for all frames of a row."""
+        return self.dropout.draw(controls, rows, 1, self.in_proj.out_features)
+
+    def forward(self, x: Tensor, frames: Frames, hidden_kept: Tensor | None) -> Tensor:
+        hidden = self.edit_hidden(self.in_proj(x), frames)
+        return self.edit_output(self.out_proj(hidden, frames.controls, hidden_kept), frames)
 
 
 class Convolution(nn.Module):
     def __init__(self, dim: int, kernel: int, edits: Regularisers) -> None:
         super().__init__()
         self.in_proj = nn.Linear(dim, 2 * dim)
-        self.depthwise_conv = nn.Conv1d(dim, dim, kernel, padding=kernel // 2, groups=dim)
-        self.out_proj = with_initial_scale(nn.Linear(dim, dim), 0.05)
-        self.edit_gate = Site(edits.balancer((((0, 0.05), (8000, 0.025)), 1), (1.5, ((0, 5), (8000, 10)))))
+        self.depthwise_conv = DepthwiseConv(dim, kernel)
+        self.out_proj = with_initial_scale(SwooshLinear(dim, dim, RIGHT), 0.05)
+        self.edit_gate = Site(
+            edits.balancer((((0, 0.05), (8000, 0.025)), 1), (1.5, ((0, 5), (8000, 10)))),
+            channels=slice(dim, None),
+            own_gradient=True,
+        )
         self.edit_convolved = Site(
-            edits.balancer((((0, 0.1), (8000, 0.05)), 1), (((0, 0.2), (20000, 0.5)), 10)), edits.whiten(7.5, 15)
+            edits.balancer((((0, 0.1), (8000, 0.05)), 1), (((0, 0.2), (20000, 0.5)), 10)),
+            edits.whiten(7.5, 15),
+            own_gradient=True,
         )
 
     def forward(self, x: Tensor, frames: Frames) -> Tensor:
-        values, gate = self.in_proj(x).chunk(2, dim=-1)
-        x = scaled(values * self.edit_gate(gate, frames).sigmoid(), frames.valid[..., None])
-        x = depthwise_conv(x[:, :, None], self.depthwise_conv.weight[..., None], self.depthwise_conv.bias).squeeze(2)
-        return self.out_proj(swoosh_right(self.edit_convolved(x, frames)))
+        x = gated(self.edit_gate(self.in_proj(x), frames), frames.controls)
+        return self.out_proj(self.edit_convolved(self.depthwise_conv(x, frames), frames), frames.controls)
+
+
+class LayerNoise(NamedTuple):
+    """All of a layer's draws. They are made beforehand, so that the layer can be computed a second time."""
+
+    attending: Tensor | None
+    convolution1: Tensor | None
+    convolution2: Tensor | None
+    feed_forward2: Tensor | None
+    feed_forward3: Tensor | None
+    hidden1: Tensor | None
+    hidden2: Tensor | None
+    hidden3: Tensor | None
+    layer: Tensor | None
 
 
 class Layer(nn.Module):
@@ -77,26 +102,38 @@ class Layer(nn.Module):
         self.drop_mixing = Drop(table, MIXING_DROP_RATE)
         self.drop_feed_forward = Drop(table, FEED_FORWARD_DROP_RATE)
         self.drop_layer = Drop(table, skip_rate)
-        self.edit_sum = Site(edits.balancer((0.45, 0.55), (0.2, 4)))
+        self.edit_sum = Site(edits.balancer((0.45, 0.55), (0.2, 4)), own_gradient=True)
         self.edit_output = Site(edits.balancer((0.45, 0.55), (0.1, 4)), edits.whiten(4, 12))
 
     def forward(self, source: Tensor, positions: Tensor, frames: Frames) -> Tensor:
         """source (N, T, D); positions (2T − 1, P)."""
-        controls = frames.controls
+        kept = self._draw(frames.controls, len(source))
+        if recomputes(frames.controls):
+            return checkpoint(
+                self._compute, source, positions, frames, kept, use_reentrant=False, preserve_rng_state=False
+            )
+        return self._compute(source, positions, frames, kept)
 
-        def rows_kept(drop: Drop) -> Tensor | None:
-            return drop.draw(controls, len(source), 1, 1)
+    def _draw(self, controls: Controls | None, rows: int) -> LayerNoise:
+        feed_forwards = self.feed_forward1, self.feed_forward2, self.feed_forward3
+        factors = (
+            *self.drop_mixing.draw_rows(controls, 3, rows),
+            *self.drop_feed_forward.draw_rows(controls, 2, rows),
+            *(module.draw(controls, rows) for module in feed_forwards),
+            self.drop_layer.draw(controls, rows, 1, 1),
+        )
+        return LayerNoise(*factors)
 
+    def _compute(self, source: Tensor, positions: Tensor, frames: Frames, kept: LayerNoise) -> Tensor:
         weights = self.self_attn_weights(source, positions, frames)
-        attending = rows_kept(self.drop_mixing)
-        x = source + self.feed_forward1(source, frames)
-        x = add_scaled(x, self.nonlin_attention(x, weights, frames), attending)
-        x = add_scaled(x, self.self_attn1(x, weights, frames), attending)
-        x = add_scaled(x, self.conv_module1(x, frames), rows_kept(self.drop_mixing))
-        x = add_scaled(x, self.feed_forward2(x, frames), rows_kept(self.drop_feed_forward))
-        x = self.bypass_mid(source, x, controls)
-        x = add_scaled(x, self.self_attn2(x, weights, frames), attending)
-        x = add_scaled(x, self.conv_module2(x, frames), rows_kept(self.drop_mixing))
-        x = add_scaled(x, self.feed_forward3(x, frames), rows_kept(self.drop_feed_forward))
-        x = self.norm(self.edit_sum(x, frames), controls)
-        return self.edit_output(self.bypass(source, x, controls, rows_kept(self.drop_layer)), frames)
+        x = source + self.feed_forward1(source, frames, kept.hidden1)
+        x = add_scaled(x, self.nonlin_attention(x, weights, frames), kept.attending)
+        x = add_scaled(x, self.self_attn1(x, weights, frames), kept.attending)
+        x = add_scaled(x, self.conv_module1(x, frames), kept.convolution1)
+        x = add_scaled(x, self.feed_forward2(x, frames, kept.hidden2), kept.feed_forward2)
+        x = self.bypass_mid(source, x, frames.controls)
+        x = add_scaled(x, self.self_attn2(x, weights, frames), kept.attending)
+        x = add_scaled(x, self.conv_module2(x, frames), kept.convolution2)
+        x = add_scaled(x, self.feed_forward3(x, frames, kept.hidden3), kept.feed_forward3)
+        x = self.norm(self.edit_sum(x, frames), frames.controls)
+        return self.edit_output(self.bypass(source, x, frames.controls, kept.layer), frames)

@@ -1,5 +1,7 @@
 """Noise in the forward pass of training."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -13,15 +15,15 @@ class Noise(nn.Module):
         super().__init__()
         self.slot = slot
 
-    def fires(self, controls: Controls | None) -> bool:
-        return controls is not None and controls.fires(self.slot)
-
 
 class Chance(Noise):
     """A branch that a whole micro-batch takes with a scheduled probability."""
 
     def __init__(self, table: ControlTable, probability: Schedule) -> None:
         super().__init__(table.coin(probability))
+
+    def fires(self, controls: Controls | None) -> bool:
+        return controls is not None and controls.fires(self.slot)
 
 
 class Drop(Noise):
@@ -32,12 +34,21 @@ class Drop(Noise):
         self.rescale = rescale
 
     def draw(self, controls: Controls | None, *shape: int) -> Tensor | None:
-        """Float32 factors of the given shape, or None where nothing can be dropped."""
-        if controls is None or not controls.fires(self.slot):
+        """Float32 factors of the given shape, or None where the host knows that nothing can be dropped."""
+        if controls is None:
+            return None
+        # Drawn in any case, so that later draws are the same whether or not this pass can ask the host.
+        chances = torch.rand(shape, device=controls.device.device)
+        if controls.host is not None and not controls.fires(self.slot):
             return None
         probability = controls.value(self.slot)
-        kept = torch.rand(shape, device=probability.device) >= probability
-        return kept / (1 - probability) if self.rescale else kept.float()
+        kept = chances.ge_(probability)
+        return kept / (1 - probability) if self.rescale else kept
+
+    def draw_rows(self, controls: Controls | None, count: int, rows: int) -> Sequence[Tensor | None]:
+        """`count` independent factors (rows, 1, 1), for the price of one draw."""
+        kept = self.draw(controls, count, rows, 1, 1)
+        return [None] * count if kept is None else kept.unbind()
 
     def forward(self, x: Tensor, controls: Controls | None) -> Tensor:
         """Drop single elements."""

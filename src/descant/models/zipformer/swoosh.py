@@ -3,9 +3,18 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
+from descant.controls import Controls
+from descant.kernels import encoder as fused
 from descant.models.zipformer.edits import widened
+from descant.models.zipformer.noise import scaled
+from descant.models.zipformer.speed import Kernel, fuses
+
+Curve = tuple[float, float]
+"""The shift and the offset."""
+LEFT, RIGHT = (4.0, 0.035), (1.0, 0.313261687)
 
 # Below this, softplus and its slope are under 2e-7, and the sigmoid is on its way to underflow.
 FLAT_BELOW = -16.0
@@ -29,9 +38,25 @@ class _Swoosh(torch.autograd.Function):
         return grad * ctx.saved_tensors[0], None, None
 
 
-def swoosh_left(x: Tensor) -> Tensor:
-    return _Swoosh.apply(x, 4.0, 0.035)
+def swoosh(x: Tensor, curve: Curve, controls: Controls | None = None) -> Tensor:
+    return fused.swoosh.swoosh(x, curve) if fuses(controls, Kernel.SWOOSH) else _Swoosh.apply(x, *curve)
 
 
-def swoosh_right(x: Tensor) -> Tensor:
-    return _Swoosh.apply(x, 1.0, 0.313261687)
+def swoosh_linear(
+    x: Tensor, weight: Tensor, bias: Tensor, curve: Curve, controls: Controls | None, factors: Tensor | None = None
+) -> Tensor:
+    """Swoosh of x (N, T, ..., D), times the dropout's `factors` (N, 1, ..., D), through an affine layer."""
+    if fuses(controls, Kernel.SWOOSH):
+        return fused.swoosh.swoosh_linear(x, weight, bias, curve, factors)
+    return functional.linear(scaled(swoosh(x, curve), factors), weight, bias)
+
+
+class SwooshLinear(nn.Linear):
+    """An affine layer that applies its activation itself, so that the fused version need not keep the result."""
+
+    def __init__(self, inputs: int, outputs: int, curve: Curve) -> None:
+        super().__init__(inputs, outputs)
+        self.curve = curve
+
+    def forward(self, x: Tensor, controls: Controls | None = None, factors: Tensor | None = None) -> Tensor:
+        return swoosh_linear(x, self.weight, self.bias, self.curve, controls, factors)

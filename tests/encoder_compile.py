@@ -1,0 +1,51 @@
+"""Compile the encoder's kernels for an H100 without one, as training in bf16 would: `python tests/encoder_compile.py`.
+
+With the argument `trials`, the start-up trials come first, as they do on a GPU.
+"""
+
+import json
+import sys
+
+import numpy as np
+import torch
+from rnnt_compile import compile_instead_of_launching, resources
+
+from descant.controls import Controls
+from descant.models.recogniser import ModelSettings, Recogniser
+from descant.models.zipformer.speed import Kernel, with_speed
+from descant.models.zipformer.trials import Trials
+
+
+def train(model, rows, frames):
+    controls = Controls.on("cpu", model.control_table.draw(0, np.random.default_rng(0)))
+    controls = with_speed(controls, frozenset(Kernel))
+    with torch.autocast("cpu", torch.bfloat16):
+        encoded, _ = model.encode(torch.zeros(rows, frames, 80), torch.full((rows,), frames), controls)
+        decoded = model.decoder(torch.zeros(rows, frames // 4, dtype=torch.int64), controls)
+    (encoded.sum() + decoded.sum()).backward()
+
+
+def main(with_trials):
+    compiled, counts = compile_instead_of_launching(), {}
+    # The widths of the medium model, with one layer in each of its different stacks.
+    stacks = {name: value[:4] for name, value in ModelSettings() if isinstance(value, tuple)}
+    settings = ModelSettings(**stacks | {"layers": (1,) * 4})
+    if with_trials:
+        trials = Trials(settings)
+        for trial in (trial for kernel in Kernel for trial in trials.of(kernel)):
+            for dtype in torch.float32, torch.bfloat16:
+                trials.error(trial, torch.device("cpu"), dtype)
+        counts["for_trials"] = len(compiled)
+    model = Recogniser(settings, feature_dim=80, vocab_size=8)
+    train(model, 2, 21)
+    counts["with_first_shape"] = len(compiled)
+    for shape in (1, 9), (1, 39), (16, 9):
+        train(model, *shape)
+    for name, kernel in compiled.values():
+        print(json.dumps(resources(name, kernel)))
+    print(json.dumps(counts | {"with_all_shapes": len(compiled)}))
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    main("trials" in sys.argv)

@@ -1,0 +1,104 @@
+"""The encoder's kernels, one by one, against their plain versions in float64."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from rnnt_support import running_on
+
+from descant.kernels import encoder
+from descant.models.zipformer import ZipformerSettings
+from descant.models.zipformer.speed import Kernel
+from descant.models.zipformer.trials import TOLERANCES, Trials
+
+ODD_HEADS = ZipformerSettings(query_head_dim=18, pos_head_dim=3)
+# Enough for two blocks of frames, two of columns and two parts of a sum; the interpreter takes its time over each.
+LENGTHS = {Kernel.EDITS: (90, 41, 50), Kernel.ATTENTION: (67, 5), Kernel.DEPTHWISE: (5, 3)}
+
+
+def assert_trials_pass(trials, kernel, device, dtype, tolerance):
+    errors = {trial.name: trials.error(trial, device, dtype) for trial in trials.of(kernel)}
+    assert errors and all(error < tolerance for error in errors.values()), errors
+
+
+@pytest.mark.parametrize("kernel", Kernel)
+def test_values_and_gradients(kernel):
+    with running_on("triton") as device:
+        trials = Trials(ODD_HEADS, LENGTHS.get(kernel, (35, 9)), width=6 if kernel == Kernel.DEPTHWISE else 66)
+        tolerance = TOLERANCES[torch.float32] if device.type == "cuda" else 3e-6
+        assert_trials_pass(trials, kernel, device, torch.float32, tolerance)
+
+
+@pytest.mark.parametrize("kernel", Kernel)
+def test_half_precision(kernel):
+    with running_on("triton") as device:
+        trials = Trials(ODD_HEADS, (2, 1) if kernel == Kernel.DEPTHWISE else (9, 4), width=6)
+        assert_trials_pass(trials, kernel, device, torch.float16, TOLERANCES[torch.float16])
+
+
+@pytest.mark.parametrize("kernel", [Kernel.EDITS, Kernel.ATTENTION])
+def test_coins_of_0_change_nothing(kernel):
+    with running_on("triton") as device:
+        trials = Trials(ODD_HEADS, (9, 4), width=6, firing=False)
+        assert_trials_pass(trials, kernel, device, torch.float32, 1e-30 if kernel == Kernel.EDITS else 3e-6)
+
+
+def test_a_long_wide_row_is_convolved_in_parts():
+    torch.manual_seed(0)
+    with running_on("triton") as device:
+        x, weight, bias = (torch.randn(shape, device=device) for shape in [(1, 87, 3, 66), (66, 1, 3, 3), (66,)])
+        leaves = [tensor.requires_grad_() for tensor in (x, weight, bias)]
+        found = encoder.depthwise.convolve(*leaves, torch.tensor([87], device=device))
+        image, *parameters = (leaf.double() for leaf in leaves)
+        expected = torch.nn.functional.conv2d(image.movedim(3, 1), *parameters, padding=1, groups=66).movedim(1, 3)
+        results = [(y.float(), *torch.autograd.grad(y.sin().sum(), leaves)) for y in (found, expected)]
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("value", [0.0, 1e-12, 0.3, 1e4])
+def test_constant_channels_get_a_small_finite_push(value):
+    with running_on("triton") as device:
+        x, grad, one = torch.full((3, 30, 4), value, device=device), *torch.ones(2, 3, 30, 4, device=device)
+        where = {"coin": one, "counted": one[..., 0].bool(), "channels": slice(None)}
+        encoder.edits.balance(x, grad, limits=x.new_tensor([0.45, 0.55, 0.2, 4]), **where)
+        encoder.whiten.whiten(x, grad, limit=one, strength=0.01, groups=1, **where)
+    assert ((grad - 1).abs() < 0.06).all()
+
+
+def test_whiten_leaves_white_channels_alone():
+    torch.manual_seed(0)
+    with running_on("triton") as device:
+        x, grad = torch.randn(2, 2, 50, 4, device=device)
+        before, counted = grad.clone(), x.new_ones(2, 50, dtype=torch.bool)
+        coin, limit = x.new_tensor([1, 1.5])
+        encoder.whiten.whiten(
+            x, grad, coin=coin, counted=counted, channels=slice(None), limit=limit, strength=1, groups=1
+        )
+    assert torch.equal(grad, before)
+
+
+def test_every_kernel_compiles_for_an_h100_whatever_the_shape():
+    pytest.importorskip("triton")
+    script, environment = Path(__file__).parents[1] / "encoder_compile.py", os.environ | {"TRITON_INTERPRET": "0"}
+    output = subprocess.check_output([sys.executable, script], env=environment, text=True)
+    *compiled, counts = map(json.loads, output.splitlines())
+    sources = "".join(source.read_text() for source in Path(encoder.__file__).parent.glob("*.py"))
+    defined = {f"encoder.{name}" for name in re.findall(r"@kernel\(.*\)\ndef (\w+)", sources)}
+    assert {kernel["kernel"] for kernel in compiled} == defined
+    assert counts["with_first_shape"] == counts["with_all_shapes"] <= 40
+    for kernel in compiled:
+        assert kernel["spilled_bytes"] <= 16 and kernel["shared_bytes"] <= 64 * 1024 and not kernel["atomics"], kernel
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("kernel", Kernel)
+def test_long_rows_on_the_last_gpu(kernel, dtype):
+    device = torch.device("cuda", torch.cuda.device_count() - 1)
+    trials = Trials(ZipformerSettings(), (1499, 700, 1, 33), width=200)
+    assert_trials_pass(trials, kernel, device, dtype, TOLERANCES[dtype])

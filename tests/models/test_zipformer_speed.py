@@ -1,0 +1,165 @@
+"""The fused path and recomputation: the same training, nothing asked of the host, and a safe way back."""
+
+import logging
+from dataclasses import replace
+
+import pytest
+import torch
+from rnnt_support import running_on
+from torch.utils._python_dispatch import TorchDispatchMode
+from zipformer_reference import batch, controls_with_all_edits, relative_error, small_model, train_once
+
+from descant.controls import Controls, HostBranchError
+from descant.kernels import encoder
+from descant.models.zipformer import ZipformerSettings, trials
+from descant.models.zipformer.edits import GradientEdit
+from descant.models.zipformer.noise import Chance
+from descant.models.zipformer.speed import Kernel, with_speed
+
+ALL_KERNELS = frozenset(Kernel)
+ONE_LAYER = {
+    "downsampling": (2,),
+    "layers": (1,),
+    "dims": (12,),
+    "unmasked_dims": (8,),
+    "feedforward_dims": (16,),
+    "heads": (2,),
+    "kernels": (3,),
+}
+
+
+def controls_for(model, clock, device, *, edits, branches):
+    values = controls_with_all_edits(model, clock, noise=True).host
+    for module in model.modules():
+        if isinstance(module, GradientEdit):
+            values[module.coin] = edits
+        elif isinstance(module, Chance):
+            values[module.slot] = branches
+    return Controls.on(device, values)
+
+
+def inputs_on(device, frames=23):
+    return [tensor.to(device) for tensor in batch([frames, frames - 6], frames)]
+
+
+@pytest.mark.parametrize(("clock", "edits", "branches"), [(2000, 1, 0), (60000, 0, 1)])
+def test_the_fused_path_trains_as_the_plain_one(clock, edits, branches):
+    with running_on("triton") as device, torch.backends.cudnn.flags(enabled=False):
+        model, inputs = small_model(**ONE_LAYER).to(device), inputs_on(device)
+        controls = controls_for(model, clock, device, edits=edits, branches=branches)
+        expected = train_once(model, *inputs, controls)
+        found = train_once(model, *inputs, with_speed(controls, ALL_KERNELS))
+    tolerance = 1e-4 if device.type == "cpu" else 2e-3
+    torch.testing.assert_close(found, expected, atol=tolerance, rtol=tolerance)
+
+
+def test_recomputing_keeps_less_and_changes_no_bit():
+    model, inputs = small_model(), inputs_on("cpu", 60)
+    controls = controls_for(model, 0, "cpu", edits=1, branches=0)
+    results, saved = [], []
+    for recompute in False, True:
+        saved.append([])
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: saved[-1].append(x.numel()) or x, lambda x: x):
+            loss, grads = train_once(model, *inputs, with_speed(controls, recompute=recompute))
+        results.append((loss, grads, torch.get_rng_state()))
+    torch.testing.assert_close(*results, atol=0, rtol=0)
+    assert sum(saved[1]) < 0.6 * sum(saved[0])
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The names of the kernels that would be launched; none is."""
+    with running_on("triton"):
+        names = []
+        kind = type(encoder.swoosh._swoosh)
+        monkeypatch.setattr(kind, "run", lambda kernel, *_, **__: names.append(kernel.fn.__name__))
+        yield names
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        self.seen.append(op)
+        return op(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_the_fused_path_needs_neither_host_controls_nor_values(launches, recompute):
+    model = small_model(**ONE_LAYER).to("meta")
+    controls = Controls(None, torch.empty(len(model.control_table), device="meta"))
+    _, grads = train_once(model, *inputs_on("meta"), with_speed(controls, ALL_KERNELS, recompute))
+    assert grads["encoder_embed.conv.0.weight"].shape == (3, 1, 3, 3)
+    assert launches.count("_weigh") == 1 + recompute
+
+
+def test_the_fused_path_does_the_same_eagerly_whatever_the_controls(launches):
+    model, runs = small_model(**ONE_LAYER), []
+    for clock, fire in (0, 1), (60000, 0):
+        controls = with_speed(controls_for(model, clock, "cpu", edits=fire, branches=fire), ALL_KERNELS)
+        with Operations() as operations:
+            train_once(model, *inputs_on("cpu"), controls)
+        runs.append((operations.seen, launches.copy(), torch.get_rng_state().tolist()))
+        launches.clear()
+    assert runs[0] == runs[1]
+
+
+@pytest.mark.parametrize("missing", [Kernel.EDITS, Kernel.ATTENTION])
+def test_a_plain_version_that_branches_refuses_to_be_captured(launches, missing):
+    model = small_model(**ONE_LAYER)
+    controls = controls_for(model, 0, "cpu", edits=1, branches=0)
+    train_once(model, *inputs_on("cpu"), with_speed(controls, ALL_KERNELS - {missing}))
+    with pytest.raises(HostBranchError):
+        train_once(model, *inputs_on("cpu"), with_speed(replace(controls, host=None), ALL_KERNELS - {missing}))
+
+
+def test_kernels_that_fail_their_trials_are_named_and_left_out(monkeypatch, caplog):
+    def broken(*_, **__):
+        raise RuntimeError("no compiler")
+
+    small = trials.Trials(ZipformerSettings(), (3, 2), width=4)
+    monkeypatch.setattr(trials, "Trials", lambda _: small)
+    with running_on("triton") as device, caplog.at_level(logging.WARNING):
+        right = encoder.swoosh.swoosh
+        monkeypatch.setattr(encoder.swoosh, "swoosh", lambda x, curve: right(x, curve) * (1 + 0.1 * (x.itemsize == 2)))
+        monkeypatch.setattr(encoder.attention, "launch", broken)
+        monkeypatch.setattr(encoder.depthwise, "gate", lambda x: torch.nan * x.chunk(2, -1)[0])
+        monkeypatch.setattr(encoder.edits, "balance", lambda *_, **__: None)
+        state = torch.get_rng_state()
+        assert trials.proven_kernels(ZipformerSettings(), device) == {Kernel.NORM}
+    assert torch.equal(torch.get_rng_state(), state)
+    causes = {"edits": "Balancer", "attention": "no compiler", "depthwise": "off by nan", "swoosh": "float16 is off"}
+    for (name, cause), message in zip(causes.items(), caplog.messages, strict=True):
+        assert f"'{name}'" in message and cause in message
+
+
+@pytest.mark.gpu
+def test_every_kernel_passes_its_trials():
+    assert trials.proven_kernels(ZipformerSettings(), torch.device("cuda")) == ALL_KERNELS
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("recompute", [False, True])
+def test_a_graph_follows_new_controls_in_bf16(recompute):
+    model, inputs = small_model().cuda(), inputs_on("cuda", 400)
+    controls = controls_for(model, 60000, "cuda", edits=0, branches=1)
+
+    def step(controls):
+        with torch.autocast("cuda", torch.bfloat16):
+            return train_once(model, *inputs, controls, seed=None)[1]
+
+    fused, stream, graph = with_speed(controls, ALL_KERNELS, recompute), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        step(fused)
+    with torch.cuda.graph(graph, stream=stream):
+        captured = step(fused)
+    plain = controls_for(model, 0, "cuda", edits=1, branches=0)
+    controls.device.copy_(plain.device)
+    torch.manual_seed(1)
+    graph.replay()
+    for other, tolerance in (with_speed(plain, ALL_KERNELS), 1e-3), (plain, 0.1):
+        torch.manual_seed(1)
+        assert relative_error(captured, step(other)) < tolerance
