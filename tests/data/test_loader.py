@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from data_samples import a_token_per_tenth_second, nemo_line, tone, write_audio, write_lines
+from runs import wait_until
 
 from descant.data import loader as loader_module
 from descant.data import pool
@@ -26,11 +27,11 @@ def corpus(folder, clips, **fields):
     return Index.open(write_lines(folder / "m.jsonl", lines))
 
 
-def make(index, noise=None, impulse=None, targets=letters, pin_memory=False, **fields):
+def make(index, noise=None, impulse=None, targets=letters, pin_memory=False, cores=1, **fields):
     sizes = np.array([[len(utterance.text)] for utterance in index], np.int32)
     common = {"sample_rate": 16000, "seed": 1, "fits": a_token_per_tenth_second}
     planner = Planner(index.durations, sizes, BatchSettings(seconds=2, per_step=2), speeds=(0.9, 1, 1.1), **common)
-    extras = {"noise": noise, "impulse": impulse, "pin_memory": pin_memory}
+    extras = {"noise": noise, "impulse": impulse, "pin_memory": pin_memory, "cores": cores}
     return Loader(index, planner, LoaderSettings(**fields), targets=targets, sizes=sizes, **common, **extras)
 
 
@@ -87,7 +88,7 @@ def test_batches_hold_the_planned_audio_at_the_planned_speed(speech):
             assert (batch.audio.shape, problems) == ((step.shape.rows, step.shape.samples), ())
             for i, (row, speed) in enumerate(zip(micro.utterances, micro.speeds, strict=True)):
                 expected = read_audio(speech[row], 16000, speed)[: step.shape.samples]
-                assert np.array_equal(batch.audio[i, : batch.lengths[i]], expected)
+                assert np.abs(batch.unpacked().audio[i, : batch.lengths[i]].numpy() - expected).max() <= 2**-16
                 assert batch.tokens[i].tolist() == letters(speech[row])
             seen += batch.ids
     assert sorted(seen) == sorted(utterance.id for utterance in speech)
@@ -120,7 +121,7 @@ def test_augmentation_differs_by_id_and_epoch_and_fills_each_row(tmp_path, noise
     noises = noises[noises.any(dim=1)]
     assert 45 < len(noises) < 75
     assert len(noises.unique(dim=0)) >= len(noises) - 1
-    assert noises[:, :8000].all()
+    assert (noises[:, :8000] == 0).sum(1).max() < 10
     assert not noises[:, 8000:].any()
     assert first.impulse.shape == (61, 16000)
     assert len(first.impulse.unique(dim=0)) == 3
@@ -129,9 +130,9 @@ def test_augmentation_differs_by_id_and_epoch_and_fills_each_row(tmp_path, noise
 
 def test_noise_runs_on_across_blocks_and_round_its_end(tmp_path):
     index = corpus(tmp_path, {f"u{i}": (tone(6), 16000) for i in range(8)} | {"short": (tone(1), 16000)})
-    ramp = corpus(tmp_path / "noise", {"ramp": (np.arange(144000) / 2**18, 16000)})
+    ramp = corpus(tmp_path / "noise", {"ramp": (np.arange(144000) % 28800 / 2**15, 16000)})
     batch = make(index, AugmentSource(ramp, 1)).load(step_of(range(8), Shape(8, 96000, 2)), 0).batch
-    assert set(((batch.noise * 2**18).diff() % 144000).unique().tolist()) == {1}
+    assert set(((batch.unpacked().noise * 2**15).diff() % 28800).unique().tolist()) == {1}
 
 
 def test_bad_recordings_become_filler_and_are_named(tmp_path, noise, rooms):
@@ -154,6 +155,27 @@ def test_bad_recordings_become_filler_and_are_named(tmp_path, noise, rooms):
         ("absent", "room response"),
     ]
     assert (batch.weights.sum(), batch.noise.any(), batch.impulse.any()) == (2, False, False)
+
+
+def test_the_workers_follow_the_cores_unless_they_are_set(speech):
+    assert [make(speech, cores=cores).workers for cores in (1, 8, 200)] == [2, 7, 16]
+    assert make(speech, cores=8, workers=0).workers == 0
+
+
+def test_the_upcoming_batch_is_the_next_steps_first_and_is_never_waited_for(speech, monkeypatch):
+    loader = make(speech, workers=1)
+    steps = loader.steps(0, 2, [0])
+    next(steps)
+    wait_until(loader.upcoming, seconds=10)
+    assert loader.upcoming() is next(steps)[2][0].batch
+    assert loader.upcoming() is None
+
+    release, second = threading.Event(), {speech[row] for row in loader._planner.step(1).micro_batches[0].utterances}
+    monkeypatch.setattr(loader_module, "decode", lambda u: (u not in second or release.wait(10)) and decode(u))
+    steps = loader.steps(0, 2, [0])
+    next(steps)
+    assert loader.upcoming() is None
+    release.set()
 
 
 def test_a_workers_exception_reaches_the_caller_and_threads_end(speech):

@@ -4,25 +4,28 @@ import dataclasses
 import itertools
 import math
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from pydantic import Field
+from torch import Tensor
 
 from descant import pulse, seeding
 from descant.data.audio import AudioError, Decoded, decode, render
-from descant.data.batch import Batch, pad_batch, pad_rows
+from descant.data.batch import Batch, pack_rows, pad_batch, pad_rows
 from descant.data.index import Index, Utterance
-from descant.data.plan import LengthRule, Planner, Step
+from descant.data.plan import LengthRule, Planner, Shape, Step
 from descant.data.pool import Pool, look_ahead
 from descant.settings import Settings
 
 MAX_IMPULSE_SECONDS = 1.0
+MIN_WORKERS, MAX_WORKERS = 2, 16
 _NOISE_BLOCK_SECONDS = 4.0
 _SILENCE = np.zeros(0, np.float32)
 
@@ -31,8 +34,8 @@ Problem = tuple[str, str]
 
 
 class LoaderSettings(Settings):
-    workers: int = Field(4, ge=0, le=256)
-    """Threads that read audio in each process; 0 reads in the training thread."""
+    workers: int | None = Field(None, ge=0, le=256)
+    """Threads that read audio in each process: by default all but one of its cores, from 2 to 16. 0 starts none."""
     prefetch: int = Field(2, ge=0, le=64)
     """Steps read ahead; more are, if that is needed to give every worker a micro-batch."""
     cache_mb: int = Field(0, ge=0)
@@ -61,7 +64,7 @@ class _Row(NamedTuple):
 
 
 class Loader:
-    """Turns planned micro-batches into tensors. The result never depends on the workers, prefetching or the cache."""
+    """Turns planned micro-batches into packed batches, which never depend on the workers, prefetching or the cache."""
 
     def __init__(
         self,
@@ -77,7 +80,9 @@ class Loader:
         noise: AugmentSource | None = None,
         impulse: AugmentSource | None = None,
         pin_memory: bool = False,
+        cores: int = 1,
     ) -> None:
+        self.workers = min(max(cores - 1, MIN_WORKERS), MAX_WORKERS) if settings.workers is None else settings.workers
         self._index, self._planner, self._settings = index, planner, settings
         self._sample_rate, self._seed = sample_rate, seed
         self._targets, self._fits, self._sizes = targets, fits, sizes
@@ -86,6 +91,7 @@ class Loader:
         self._impulse_samples = max(1, math.ceil(impulse_seconds * sample_rate))
         # A new thread starts on card 0, and pinning memory there would open a context on a card that is not ours.
         self._pinning_device = torch.cuda.current_device() if pin_memory else None
+        self._read_ahead: deque[list[Future[Loaded]]] = deque()
         self._lock = threading.Lock()
         self._formats: Counter[tuple[int, int]] = Counter()
         self._cache: dict[Utterance, Decoded] = {}
@@ -101,17 +107,36 @@ class Loader:
         self, start: int, stop: int, micro_batches: Sequence[int]
     ) -> Generator[tuple[int, Step, list[Loaded]], None, None]:
         """Steps `start` to `stop - 1`, each with the chosen micro-batches. Close the generator to end its threads."""
-        workers = self._settings.workers
+        workers, waiting = self.workers, deque[list[Future[Loaded]]]()
+        self._read_ahead = waiting
         ahead = max(self._settings.prefetch, math.ceil(workers / max(1, len(micro_batches)))) if workers else 0
 
-        def submitted() -> Iterator[tuple[int, Step, list[Future[Loaded]]]]:
+        def submitted() -> Iterator[tuple[int, Step]]:
             for number in range(start, stop):
                 step = self._planner.step(number)
-                yield number, step, [pool.submit(self._load, step, j, lambda: pool.closed) for j in micro_batches]
+                waiting.append([pool.submit(self._load, step, j, lambda: pool.closed) for j in micro_batches])
+                yield number, step
 
         with Pool(workers) as pool:
-            for number, step, futures in look_ahead(submitted(), ahead):
-                yield number, step, [future.result() for future in futures]
+            for number, step in look_ahead(submitted(), ahead):
+                yield number, step, [future.result() for future in waiting.popleft()]
+
+    def upcoming(self) -> Batch | None:
+        """The first micro-batch of the step that `steps` gives next, if it has been read already. Never waits."""
+        futures = self._read_ahead[0] if self._read_ahead else []
+        is_read = futures and futures[0].done() and not futures[0].cancelled() and not futures[0].exception()
+        return futures[0].result().batch if is_read else None
+
+    def made_up(self, shape: Shape, tokens: Sequence[int]) -> Batch:
+        """White noise and `tokens`, repeated to fill `shape`, laid out exactly as a batch that was read."""
+        speech, noise = np.random.default_rng(0).normal(0, 0.05, (2, shape.samples)).astype(np.float32)
+        targets = np.resize(tokens, shape.tokens).tolist() if len(tokens) else []
+        one_row = dataclasses.replace(shape, rows=1)
+        batch = self._assemble(one_row, [speech], [targets], ["made up"], [noise], [noise[: self._impulse_samples]])
+        batch = batch.repeated(shape.rows)
+        # Rows that were all alike would leave statistics over the batch with nothing but rounding errors.
+        batch.audio_scale = torch.linspace(0.25, 1, shape.rows)[:, None] * cast(Tensor, batch.audio_scale)
+        return batch
 
     def load(self, step: Step, j: int) -> Loaded:
         """Micro-batch `j` of a step, read in the caller's thread."""
@@ -136,21 +161,30 @@ class Loader:
                 return Loaded(None)
             noises.append(self._noise_for(utterance, step.epoch, len(waveform), problems))
             impulses.append(self._impulse_for(utterance, step.epoch, problems))
-        batch = pad_batch(
-            [row.waveform for row in rows],
-            [self._targets(row.utterance) for row in rows],
-            [row.utterance.id for row in rows],
-            step.shape,
-            sample_rate=self._sample_rate,
-        )
-        if self._noise:
-            batch.noise = pad_rows(noises, step.shape.rows, step.shape.samples)
-        if self._impulse:
-            batch.impulse = pad_rows(impulses, step.shape.rows, self._impulse_samples)
-        if self._pinning_device is not None:
-            with torch.cuda.device(self._pinning_device):
-                batch = batch.pin_memory()
+        waveforms, ids = [row.waveform for row in rows], [row.utterance.id for row in rows]
+        targets = [self._targets(row.utterance) for row in rows]
+        batch = self._assemble(step.shape, waveforms, targets, ids, noises, impulses)
         return Loaded(batch, tuple(dict.fromkeys(problems)))
+
+    def _assemble(
+        self,
+        shape: Shape,
+        waveforms: list[np.ndarray],
+        targets: Sequence[Sequence[int]],
+        ids: list[str],
+        noises: list[np.ndarray],
+        impulses: list[np.ndarray],
+    ) -> Batch:
+        pin = self._pinning_device is not None
+        with torch.cuda.device(self._pinning_device) if pin else nullcontext():
+            batch = pad_batch(
+                waveforms, targets, ids, shape, sample_rate=self._sample_rate, packed=True, pin_memory=pin
+            )
+            if self._noise:
+                batch.noise, batch.noise_scale = pack_rows(noises, shape.rows, shape.samples, pin)
+            if self._impulse:
+                batch.impulse = pad_rows(impulses, shape.rows, self._impulse_samples)
+            return batch.pin_memory() if pin else batch
 
     def _fitting(self, rows: list[_Row], problems: list[Problem]) -> list[_Row]:
         """The rows that satisfy the task's length rule at their decoded length."""

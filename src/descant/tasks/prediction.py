@@ -1,6 +1,6 @@
 """Running a task over utterances, in batches of similar length."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -11,6 +11,7 @@ from descant import pulse
 from descant.data.audio import AudioError, read_audio
 from descant.data.batch import pad_batch
 from descant.data.index import Utterance
+from descant.data.pool import look_ahead
 from descant.errors import DescantError
 from descant.tasks.task import Task
 
@@ -45,7 +46,8 @@ def check_length(name: str, seconds: float) -> None:
 
 @torch.no_grad()
 def predict_waveforms(task: Task, waveforms: Sequence[np.ndarray], device: torch.device) -> Sequence[Any]:
-    predictions = task.predict(pad_batch(waveforms).to(device))
+    # Packed as in training, so that the model hears the same rounding in bands that a recording leaves empty.
+    predictions = task.predict(pad_batch(waveforms, packed=True).to(device).unpacked())
     if len(predictions) != len(waveforms):
         raise DescantError(
             f"{type(task).__name__}.predict gave {len(predictions)} results for {len(waveforms)} utterances.",
@@ -55,9 +57,17 @@ def predict_waveforms(task: Task, waveforms: Sequence[np.ndarray], device: torch
 
 
 def predict(
-    task: Task, utterances: Sequence[Utterance], batches: Sequence[list[int]], sample_rate: int, device: torch.device
+    task: Task,
+    utterances: Sequence[Utterance],
+    batches: Sequence[list[int]],
+    sample_rate: int,
+    device: torch.device,
+    before_batch: Callable[[list[int]], None] = lambda rows: None,
 ) -> Iterator[tuple[int, Any]]:
-    """(position, prediction) for each row of `batches`. An unreadable utterance has its AudioError instead."""
+    """(position, prediction) for each row of `batches`. An unreadable utterance has its AudioError instead.
+
+    Each batch is read while the one before it is decoded.
+    """
 
     def read(row: int) -> np.ndarray | AudioError:
         try:
@@ -69,8 +79,9 @@ def predict(
             pulse.beat()
 
     with ThreadPoolExecutor(READERS) as readers:
-        for rows in batches:
-            loaded = dict(zip(rows, readers.map(read, rows), strict=True))
+        for rows, reads in look_ahead(((rows, readers.map(read, rows)) for rows in batches), 1):
+            loaded = dict(zip(rows, reads, strict=True))
+            before_batch(rows)
             yield from ((row, error) for row, error in loaded.items() if isinstance(error, AudioError))
             if waveforms := {row: audio for row, audio in loaded.items() if not isinstance(audio, AudioError)}:
                 yield from zip(waveforms, predict_waveforms(task, list(waveforms.values()), device), strict=True)

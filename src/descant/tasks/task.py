@@ -33,7 +33,7 @@ class TaskSettings(Settings):
 @dataclass(frozen=True)
 class Progress:
     step: int
-    """Counted from 1; 0 while the largest shapes are tried before training."""
+    """Counted from 1; 0 while shapes are tried before training. Graphs are then also checked at the last step."""
     total_steps: int
     step_seconds: float
     """Padded audio in one step, over all ranks."""
@@ -62,6 +62,9 @@ class Task(Protocol):
 
     Draw random numbers from torch's, NumPy's or Python's global generator, which are seeded for each micro-batch.
     Keep whatever a forward pass changes in persistent buffers of `model`, which are kept alike on all ranks.
+
+    On a GPU, `loss` is run only at start-up and then replayed from graphs, if it leaves the host out: see
+    docs/speed.md. Whatever changes from step to step must therefore come from `draw`, not from Python attributes.
     """
 
     settings_type: ClassVar[type[TaskSettings]] = TaskSettings

@@ -55,7 +55,7 @@ class Corpus:
         )
         self.total_steps = recipe.trainer.train.total_steps(self.planner.steps_per_epoch)
 
-    def loader(self, pin_memory: bool) -> Loader:
+    def loader(self, pin_memory: bool, cores: int = 1) -> Loader:
         augment, noise, rooms = self._recipe.task.augment, self._manifests.noise, self._manifests.rooms
         return Loader(
             self.index,
@@ -69,6 +69,7 @@ class Corpus:
             noise=AugmentSource(noise, augment.noise_probability) if noise else None,
             impulse=AugmentSource(rooms, augment.rir_probability) if rooms else None,
             pin_memory=pin_memory,
+            cores=cores,
         )
 
     def summary(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from descant.errors import DescantError
 
@@ -29,9 +30,11 @@ class FlatParameters:
         blocks = (sizes + BLOCK - 1) // BLOCK
         self._starts = ((blocks.cumsum(0) - blocks) * BLOCK).tolist()
         self.sizes = sizes.to(device)
-        self._blocks = blocks.to(device)
-        self._owner = torch.repeat_interleave(blocks).to(device)
-        self.values = torch.zeros(len(self._owner), BLOCK, device=device)
+        self.edges = functional.pad(blocks.cumsum(0), (1, 0)).to(device)
+        """(tensors + 1,): each tensor's first block, and the end of the last."""
+        self.owner = torch.repeat_interleave(blocks).to(device)
+        """(blocks,): the tensor that each block belongs to."""
+        self.values = torch.zeros(len(self.owner), BLOCK, device=device)
         for parameter, view in zip(self.parameters, self.views(self.values), strict=True):
             parameter.data = view.copy_(parameter.detach())
 
@@ -42,18 +45,3 @@ class FlatParameters:
             flat[start : start + math.prod(parameter.shape)].view(parameter.shape)
             for start, parameter in zip(self._starts, self.parameters, strict=True)
         ]
-
-    def sums(self, flat: Tensor) -> Tensor:
-        """(blocks, BLOCK) to each tensor's sum (tensors,), added in a fixed order."""
-        return self._block_sums_to_tensors(flat.sum(1))
-
-    def square_sums(self, flat: Tensor) -> Tensor:
-        return self._block_sums_to_tensors(torch.linalg.vector_norm(flat, dim=1).square_())
-
-    def spread(self, per_tensor: Tensor) -> Tensor:
-        """(tensors,) to (blocks, 1)."""
-        return per_tensor[self._owner, None]
-
-    def _block_sums_to_tensors(self, per_block: Tensor) -> Tensor:
-        # Checking the lengths would read them back to the host.
-        return torch.segment_reduce(per_block, "sum", lengths=self._blocks, unsafe=True)

@@ -13,6 +13,7 @@ from descant.cluster.watchdog import Watchdog
 from descant.errors import DescantError
 from descant.files import remove_folder, whole_folder, write_whole
 from descant.settings import flatten
+from descant.training.capture import speed_up
 from descant.training.checkpoints import Checkpoints
 from descant.training.corpus import Corpus, Manifests
 from descant.training.fine_tuning import initialise_from
@@ -21,7 +22,7 @@ from descant.training.loop import Loop
 from descant.training.memory import AUTO_CEILING_SECONDS, MemoryTrial
 from descant.training.micro_batch import Forward, seed_globally
 from descant.training.model_folder import Model
-from descant.training.numerics import configure_numerics
+from descant.training.numerics import configure_numerics, core_share
 from descant.training.preflight import check_cluster, check_disk, check_same
 from descant.training.recipe import Recipe
 from descant.training.records import last_state, possess, record_start
@@ -43,6 +44,7 @@ def train(arguments: dict[str, Any], group: Group, watchdog: Watchdog) -> bool:
         state = run.state
         if not state.finished and state.step < (recipe.trainer.train.stop_at or math.inf):
             trial.check()
+            speed_up(run.learner, trial, run.corpus.planner.shapes, recipe.trainer.train, group)
             Loop(run, trial, held.enter_context(closing(Reporter(run)))).train()
         if state.finished:
             run.deliver()
@@ -86,7 +88,7 @@ class _Setup:
         learner = self._build_learner(forward, state)
         corpus = self._plan(model, learner, manifests, state)
         learner.average.resume_after(state.step, state.total_steps)
-        loader = corpus.loader(pin_memory=group.card is not None)
+        loader = corpus.loader(pin_memory=group.card is not None, cores=core_share(group))
         run = Run(recipe, group, folder, model, learner, corpus, loader, manifests.dev, state)
         group.from_leader(lambda: record_start(run, cluster | {"precision": precision}, self._facts))
         _announce(run)

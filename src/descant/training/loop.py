@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
 
 from descant import pulse
 from descant.cluster.signals import on_stop_signal
@@ -77,6 +76,7 @@ class Loop:
             if state.skipped_in_a_row >= min(settings.train.patience, state.total_steps) or (
                 outcome.loss_scale <= COLLAPSED
             ):
+                run.learner.graphs.release()
                 raise explain_failure(run, planned, batches, progress, outcome.loss_scale)
         elif outcome.count:
             state.skipped_in_a_row, state.last_loss = 0, outcome.loss
@@ -90,7 +90,7 @@ class Loop:
         self, planned: Step, batches: Sequence[Batch | None], progress: Progress, lr: float, votes: Votes
     ) -> Outcome:
         try:
-            return self._run.learner.step(planned, batches, progress, lr, votes)
+            return self._run.learner.step(planned, batches, progress, lr, votes, self._run.loader.upcoming())
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise
@@ -120,12 +120,15 @@ class Loop:
         """Whether these weights are the best so far. The batches are the same on any number of ranks."""
         run, group, state = self._run, self._run.group, self._state
         pulse.beat("validating")
-        utterances, task, own = list(run.dev or ()), run.model.task, dict[int, Any]()
+        utterances, task = list(run.dev or ()), run.model.task
         batches = batch_rows(utterances, min(state.batch_seconds, BATCH_SECONDS[group.device.type]))
-        with run.learner.delivered_weights():
-            for rows in batches[group.rank :: group.size]:
-                seed_globally(group.device, "validation", self._settings.seed, rows[0])
-                own |= dict(predict(task, utterances, [rows], run.recipe.task.features.sample_rate, group.device))
+
+        def seed(rows: list[int]) -> None:
+            seed_globally(group.device, "validation", self._settings.seed, rows[0])
+
+        with run.learner.graphs.set_aside(), run.learner.delivered_weights():
+            rate = run.recipe.task.features.sample_rate
+            own = dict(predict(task, utterances, batches[group.rank :: group.size], rate, group.device, seed))
         results = sorted((row, result) for theirs in group.gather(own) for row, result in theirs.items())
         failed = {row: result for row, result in results if isinstance(result, AudioError)}
         self._skip_unreadable([(utterances[row].id, error.problem) for row, error in failed.items()])

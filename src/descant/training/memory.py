@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from descant import pulse
-from descant.data.batch import Batch, pad_batch
+from descant.data.batch import Batch
 from descant.data.shapes import Shape
 from descant.errors import RunFailure
 from descant.tasks.task import Progress
@@ -22,6 +22,8 @@ AUTO_CEILING_SECONDS = {"cuda": 3000.0, "cpu": 60.0}
 SHRINK = 0.8
 # Room for what a trial does not show: fragmentation, validation, and gradient edits that seldom fire together.
 MARGIN = 0.9
+# Graphs of many shapes fragment their pool more than one shape does, and nothing else can borrow from it.
+MARGIN_WITH_GRAPHS = 0.75
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -41,12 +43,23 @@ def largest_shapes(shapes: Sequence[Shape]) -> list[Shape]:
     return list(dict.fromkeys(max(shapes, key=cost) for cost in costs))
 
 
+def largest_first(shapes: Sequence[Shape]) -> list[Shape]:
+    """An order in which each shape's tensors are likely to fit the blocks of memory that earlier ones have left."""
+    most_audio = max(shapes, key=lambda shape: shape.rows * shape.samples)
+    return sorted(shapes, key=lambda shape: (shape != most_audio, -shape.rows * shape.samples**2))
+
+
 class MemoryTrial:
     """Runs made-up audio through the model. That reads no recording and leaves the learner as it was."""
 
     def __init__(self, learner: Learner, recipe: Recipe, corpus: Corpus, next_step: int, place: str) -> None:
         self._learner, self._corpus, self._place = learner, corpus, place
-        self._augment, self._sample_rate = recipe.task.augment, recipe.task.features.sample_rate
+        self._loader, self._sample_rate = corpus.loader(pin_memory=False), recipe.task.features.sample_rate
+        has_graphs = recipe.trainer.train.graphs and learner.forward.device.type == "cuda"
+        self._margin = MARGIN_WITH_GRAPHS if has_graphs else MARGIN
+        self.progress = Progress(0, corpus.total_steps, 0.0)
+        step_seconds = corpus.planner.seconds * corpus.planner.settings.per_step
+        self.last_step = Progress(corpus.total_steps, corpus.total_steps, step_seconds)
         rows = np.concatenate([planned.utterances for planned in corpus.planner.step(next_step).micro_batches])
         self._tokens = learner.forward.task.targets(corpus.index[int(rows[0])])
 
@@ -87,7 +100,7 @@ class MemoryTrial:
                 replace(shape, rows=int(seconds * self._sample_rate) // shape.samples) for shape in planner.shapes
             ]
             if not self._first_too_large(largest_shapes(shapes)):
-                return float(max(least, math.floor(seconds * MARGIN)))
+                return float(max(least, math.floor(seconds * self._margin)))
             if seconds == least:
                 return None
             seconds *= SHRINK
@@ -100,7 +113,7 @@ class MemoryTrial:
                 gc.collect()  # A failed attempt's traceback keeps its activations alive.
                 torch.cuda.empty_cache()
             try:
-                learner.add_micro_batch(self._made_up(shape), Progress(0, self._corpus.total_steps, 0.0), 0)
+                learner.add_micro_batch(self.made_up(shape), self.progress, 0)
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error):
                     raise
@@ -108,10 +121,5 @@ class MemoryTrial:
                 return shape
         return None
 
-    def _made_up(self, shape: Shape) -> Batch:
-        waveform = np.random.default_rng(0).normal(0, 0.05, shape.samples).astype(np.float32)
-        tokens = np.resize(self._tokens, shape.tokens).tolist() if len(self._tokens) else []
-        batch = pad_batch([waveform] * shape.rows, [tokens] * shape.rows, ["memory trial"] * shape.rows, shape)
-        batch.noise = batch.audio if self._augment.noise else None
-        batch.impulse = batch.audio[:, : self._sample_rate] if self._augment.rir else None
-        return batch
+    def made_up(self, shape: Shape) -> Batch:
+        return self._loader.made_up(shape, self._tokens)

@@ -1,6 +1,7 @@
 """One micro-batch, forward: the part of a step that training, the memory trial and replaying have in common."""
 
 import random
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -37,13 +38,27 @@ class Forward:
 
     def __call__(self, batch: Batch, progress: Progress, number: int) -> Loss:
         """The loss of micro-batch `number` of a step, with draws that depend on nothing else."""
+        return self.loss(batch.to(self.device), Controls.on(self.device, self.draw(progress, number)))
+
+    def draw(self, progress: Progress, number: int) -> np.ndarray:
+        """The host's share: seed the generators for this micro-batch, and return the values of its controls."""
         key = (self.seed, progress.step, number)
-        controls = Controls.on(self.device, self.task.draw(progress, generator("controls", *key)))
+        values = self.task.draw(progress, generator("controls", *key))
         seed_globally(self.device, "micro-batch", *key)
-        batch = batch.to(self.device)
+        return np.ascontiguousarray(values, np.float32)
+
+    def loss(self, batch: Batch, controls: Controls) -> Loss:
+        """The device's share, which a graph can hold."""
+        batch = batch.unpacked()
         if batch.impulse is not None:
             batch = replace(batch, audio=reverberate(batch.audio, batch.lengths, batch.impulse))
         if batch.noise is not None:
             batch = replace(batch, audio=mix_noise(batch.audio, batch.lengths, batch.noise, self.augment.snr_db))
-        with torch.autocast(self.device.type, HALF_TYPES.get(self.precision), enabled=self.precision in HALF_TYPES):
+        with self._autocast():
             return self.task.loss(batch, controls)
+
+    def _autocast(self) -> AbstractContextManager:
+        if self.precision not in HALF_TYPES:
+            return nullcontext()
+        # Capture does not allow the cache of cast weights, and eager steps must round as replayed ones do.
+        return torch.autocast(self.device.type, HALF_TYPES[self.precision], cache_enabled=False)

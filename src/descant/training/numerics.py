@@ -9,9 +9,20 @@ from descant.errors import DescantError
 from descant.training.recipe import Precision, TrainSettings
 
 
+def _own_cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def core_share(group: Group) -> int:
+    """The cores that fall to this rank, whether the machine's ranks share all of them or are bound to their own."""
+    own, host = _own_cores(), group.hosts[group.rank]
+    everyone = zip(group.hosts, group.gather(own), strict=True)
+    return max(1, len(own) // sum(bool(cores & own) for other, cores in everyone if other == host))
+
+
 def configure_numerics(settings: TrainSettings, group: Group) -> Precision:
     """Set the threads and the choice of kernels, and return the precision to train in."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(_own_cores())
     # The number of threads changes the order of sums, so in exact mode it must not follow from the machine.
     torch.set_num_threads(settings.threads or (1 if settings.exact else max(1, cores // group.local_size)))
     if group.card is None:

@@ -28,6 +28,7 @@ FREE_ON_RESUMING = (
     "train.epochs",
     "train.max_steps",
     "train.stop_at",
+    "train.graphs",
     "train.log_",
     "train.validate_every",
     "train.patience",
@@ -45,6 +46,8 @@ class TrainSettings(Settings):
     """Save and pause after this step, leaving all schedules as they are."""
     exact: bool = False
     """Give the same bits on any number of devices of one kind."""
+    graphs: bool = True
+    """On a GPU, replay each step from CUDA graphs. A task that cannot be captured runs eagerly, with a message."""
     threads: int | None = Field(None, ge=1, le=1024)
     """CPU threads of each rank: by default its share of the cores, and 1 in exact mode."""
     precision: Precision | Literal["auto"] = "auto"

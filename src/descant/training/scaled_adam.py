@@ -1,17 +1,25 @@
 """ScaledAdam (Yao et al., 2024): Adam whose steps are in proportion to each tensor's size, which it also learns.
 
 Every decision is a tensor, the step count included, so nothing is read back to the host and a step can be rejected
-on the device.
+on the device. Two operations of `kernels.optimiser` pass over the weights; all else here is one number to a tensor.
 """
+
+import logging
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
+from descant.cluster.group import Group
+from descant.kernels.backend import use_backend
+from descant.kernels.optimiser import EPSILON, SQUARE_DECAY, adam_measure, adam_move
 from descant.settings import Settings
 from descant.training.flat import FlatParameters
 
-MOMENTUM, SQUARE_DECAY, EPSILON = 0.9, 0.98, 1e-8
+logger = logging.getLogger(__name__)
+
 # Single numbers, and the sizes of tensors, learn at this share of the rate.
 SCALAR_RATE = 0.1
 SCALAR_LIMIT = 10.0
@@ -29,47 +37,64 @@ class OptimiserSettings(Settings):
     """Steps over which that median is taken."""
 
 
+class Measured(NamedTuple):
+    """Sums over each tensor (tensors,), of its values p and of g, its gradient times `gain`."""
+
+    gain: Tensor
+    gg: Tensor
+    gp: Tensor
+    pp: Tensor
+
+
 class ScaledAdam:
-    def __init__(self, flat: FlatParameters, settings: OptimiserSettings) -> None:
-        self._flat, self._settings = flat, settings
+    def __init__(self, flat: FlatParameters, settings: OptimiserSettings, plain: bool = False) -> None:
+        self._flat, self._settings, self._plain = flat, settings, plain
+        device, tensors, period = flat.values.device, len(flat.names), settings.clipping_period
         self._is_scalar = flat.sizes == 1
-        self._limit = flat.spread(torch.where(self._is_scalar, SCALAR_LIMIT, torch.inf))
-        self._floor = -self._limit
-        device, tensors = flat.values.device, len(flat.names)
-        self._slots = torch.arange(settings.clipping_period, device=device)
-        # Until a whole period has passed, the threshold is set at these steps, and twice as high.
-        self._early_steps = torch.tensor([t for t in (10, 20, 40) if t < settings.clipping_period], device=device)
+        self._is_array = ~self._is_scalar
+        self._limits = torch.where(self._is_scalar, SCALAR_LIMIT, torch.inf)
+        self._slots = torch.arange(period, device=device)
+        # By step, up to the end of the first period: where the median lies among the sorted norms, and the factor from
+        # it to the threshold. Until then, the threshold is also set at a few early steps, and twice as high.
+        steps = torch.arange(period + 1, device=device)
+        self._middles = steps // 4 * 2
+        self._early_margins = 2 * ((steps == 10) | (steps == 20) | (steps == 40)) * (steps < period)
+        with use_backend("torch"):
+            rms = self._rms(self.measure(flat.values))
         self.state = {
             "steps": torch.zeros((), dtype=torch.int64, device=device),
             "squares": torch.zeros_like(flat.values),
             "momentum": torch.zeros_like(flat.values),
-            "rms": self._measure_rms(),
+            "rms": rms,
             "size_gradient_sum": torch.zeros(tensors, device=device),
             "size_gradient_squares": torch.zeros(tensors, device=device),
             "size_squares": torch.zeros(tensors, device=device),
-            "norms": torch.full((settings.clipping_period,), torch.inf, device=device),
+            "norms": torch.full((period,), torch.inf, device=device),
             "threshold": torch.full((), torch.inf, device=device),
             "has_had_gradient": torch.zeros(tensors, dtype=torch.bool, device=device),
         }
 
+    def measure(self, gradient: Tensor, gain: Tensor | None = None) -> Measured:
+        gain = gradient.new_ones(()) if gain is None else gain
+        with self._kernels():
+            return Measured(gain, *adam_measure(self._flat.values, gradient, self._flat.edges, gain))
+
     @torch.no_grad()
-    def step(self, gradient: Tensor, lr: Tensor, accept: Tensor) -> Tensor:
-        """Update the parameters from `gradient`, which is overwritten, unless `accept` is false.
+    def step(self, gradient: Tensor, lr: Tensor, accept: Tensor, measured: Measured | None = None) -> Tensor:
+        """Update the parameters, unless `accept` is false, from `gradient` times the gain that it was measured with.
 
         Returns the factor by which the gradient was clipped.
         """
-        flat, state, moving = self._flat, self.state, accept.float()
-        factor = self._clipping_factor(gradient, accept)
-        gradient.mul_(factor * moving).nan_to_num_(0.0)
+        flat, state, measured = self._flat, self.state, measured or self.measure(gradient)
+        factor = self._clipping_factor(measured, accept)
         correction = 1 - SQUARE_DECAY ** (state["steps"] + 1)
-        resize = self._resize(flat.sums(gradient * flat.values), lr * correction.sqrt(), accept)
-
-        state["squares"].lerp_(gradient.square(), (1 - SQUARE_DECAY) * moving)
-        spread = (state["squares"] / torch.where(correction < 0.99, correction, 1)).sqrt_().add_(EPSILON)
-        step_sizes = torch.where(self._is_scalar, SCALAR_RATE, state["rms"].clamp(min=MIN_RMS)) * -lr
-        change = gradient.div_(spread).mul_(flat.spread(step_sizes)).addcmul_(flat.values, flat.spread(resize))
-        state["momentum"].lerp_(change, (1 - MOMENTUM) * moving)
-        flat.values.addcmul_(state["momentum"], moving).clamp_(self._floor, self._limit)
+        size_gradient = (measured.gp * factor * accept).nan_to_num_(0.0)
+        growth = self._growth(size_gradient, self._rms(measured), lr * correction.sqrt(), accept)
+        step_sizes = state["rms"].clamp(min=MIN_RMS).masked_fill_(self._is_scalar, SCALAR_RATE) * -lr
+        correction.masked_fill_(correction >= 0.99, 1)
+        buffers = flat.values, state["squares"], state["momentum"], gradient, flat.owner
+        with self._kernels():
+            adam_move(*buffers, step_sizes, growth, self._limits, measured.gain * factor, correction, accept)
         state["steps"] += accept
         return factor
 
@@ -78,34 +103,60 @@ class ScaledAdam:
         tensors = zip(self._flat.names, self._flat.parameters, self.state["has_had_gradient"].tolist(), strict=True)
         return [name for name, parameter, has in tensors if parameter.requires_grad and not has]
 
-    def _clipping_factor(self, gradient: Tensor, accept: Tensor) -> Tensor:
+    def check_kernels(self, group: Group) -> None:
+        """Unless the fused kernels do what the plain ones do, on every rank, all ranks go on with the plain ones."""
+        try:
+            fused, plain = (_trial_steps(group.device, plain) for plain in (False, True))
+            problem = None if torch.allclose(fused, plain, rtol=1e-4, atol=1e-5) else "they give other weights"
+        except Exception as error:
+            problem = f"{type(error).__name__}: {error}"
+        if problems := [f"On rank {rank}: {found}" for rank, found in enumerate(group.gather(problem)) if found]:
+            self._plain = True
+            logger.warning("The optimiser takes a slower path, as its kernels failed their check. %s", problems[0])
+
+    def _kernels(self) -> AbstractContextManager[None]:
+        return use_backend("torch") if self._plain else nullcontext()
+
+    def _clipping_factor(self, measured: Measured, accept: Tensor) -> Tensor:
         state, period = self.state, self._settings.clipping_period
-        squares = self._flat.square_sums(gradient)
-        state["has_had_gradient"] |= (squares > 0) & accept
-        norm = (torch.where(self._is_scalar, SCALAR_RATE, state["rms"]).square_() * squares).sum().sqrt_()
-        steps, phase, counts = state["steps"], state["steps"] % period, accept & (state["steps"] > 0)
+        state["has_had_gradient"] |= measured.gg.logical_and(accept)
+        norm = (state["rms"].masked_fill(self._is_scalar, SCALAR_RATE).square_() * measured.gg).sum().sqrt_()
+        phase, counts = state["steps"] % period, accept.logical_and(state["steps"])
         torch.where((self._slots == phase) & counts, norm, state["norms"], out=state["norms"])
-        middle = steps.clamp(max=period) // 4 * 2
-        median = state["norms"].sort().values.gather(0, middle[None])[0]
-        margin = ((self._early_steps == steps).any() * 2 + (phase == 0)) * counts
+        early = state["steps"].clamp(max=period)
+        median = state["norms"].sort().values.take(self._middles.take(early))
+        margin = (self._early_margins.take(early) + (phase == 0)) * counts
         threshold = margin * self._settings.clipping_scale * median
         # A median of 0, from steps without any gradient, would clip everything that follows to nothing.
         torch.where(threshold > 0, threshold, state["threshold"], out=state["threshold"])
-        return (state["threshold"] / (norm + 1e-20)).clamp_(max=1)
+        # A norm that overflows before there is a threshold gives NaN.
+        return (state["threshold"] / (norm + 1e-20)).clamp_(max=1).nan_to_num_(0.0)
 
-    def _resize(self, size_gradient: Tensor, lr: Tensor, accept: Tensor) -> Tensor:
+    def _growth(self, size_gradient: Tensor, rms: Tensor, lr: Tensor, accept: Tensor) -> Tensor:
         """The share by which each tensor is to grow, which is 0 except at the end of a period."""
         state, decay = self.state, SQUARE_DECAY**RESIZE_PERIOD
         due = (state["steps"] % RESIZE_PERIOD == RESIZE_PERIOD - 1) & accept
         total = state["size_gradient_sum"].add_(size_gradient)
         squares = state["size_gradient_squares"].addcmul_(size_gradient, size_gradient)
-        rms = torch.where(due, self._measure_rms(), state["rms"], out=state["rms"])
+        rms = torch.where(due, rms, state["rms"], out=state["rms"])
         spread = state["size_squares"].lerp_(squares / RESIZE_PERIOD, (1 - decay) * due).sqrt().add_(EPSILON)
-        resize = (total / spread * (-SCALAR_RATE * lr)).clamp_(-MAX_RESIZE, MAX_RESIZE).minimum(MAX_RMS / rms - 1)
+        growth = (total / spread * (-SCALAR_RATE * lr)).clamp_(-MAX_RESIZE, MAX_RESIZE).minimum(MAX_RMS / rms - 1)
         total.masked_fill_(due, 0)
         squares.masked_fill_(due, 0)
         # A frozen tensor stays as it is, even if it is larger than a trained one may be.
-        return torch.where(due & state["has_had_gradient"] & ~self._is_scalar & (rms >= MIN_RMS), resize, 0)
+        return torch.where(due & state["has_had_gradient"] & self._is_array & (rms >= MIN_RMS), growth, 0)
 
-    def _measure_rms(self) -> Tensor:
-        return (self._flat.square_sums(self._flat.values) / self._flat.sizes).sqrt_()
+    def _rms(self, measured: Measured) -> Tensor:
+        return (measured.pp / self._flat.sizes).sqrt_()
+
+
+def _trial_steps(device: torch.device, plain: bool) -> Tensor:
+    """The weights of a small model after steps that include a rejected, a clipped and a resizing one."""
+    draws = torch.Generator().manual_seed(0)
+    flat = FlatParameters({str(n): nn.Parameter(torch.randn(n, generator=draws).to(device)) for n in (1, 100, 1500)})
+    optimiser = ScaledAdam(flat, OptimiserSettings(clipping_period=4), plain)
+    lr, gain = torch.tensor(0.05, device=device), torch.tensor(0.5, device=device)
+    for step in range(8):
+        gradient = torch.randn(flat.values.shape, generator=draws).to(device) * (flat.values != 0) * 3**step
+        optimiser.step(gradient, lr, torch.tensor(step != 2, device=device), optimiser.measure(gradient, gain))
+    return flat.values

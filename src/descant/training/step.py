@@ -1,7 +1,7 @@
 """One step: this rank's micro-batches, the sum over all ranks, the guard and the optimiser."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,18 +11,24 @@ from torch import Tensor
 
 from descant import pulse
 from descant.cluster.group import Group
+from descant.controls import Controls
 from descant.data.batch import Batch
 from descant.data.plan import MicroBatch, Step
+from descant.data.upload import Uploader, pinned_for
 from descant.errors import RunFailure
 from descant.tasks.task import Progress
 from descant.training.averaging import WeightAverage
 from descant.training.buffers import SharedBuffers
 from descant.training.exchange import StepSum
 from descant.training.flat import FlatParameters
+from descant.training.graphs import Graphs
 from descant.training.loss_scale import LossScale
 from descant.training.micro_batch import Forward
 from descant.training.recipe import TrainerSettings
 from descant.training.scaled_adam import ScaledAdam
+
+# Saving a checkpoint and comparing the ranks take this many copies of the weights, outside the graphs' memory.
+SPARE_COPIES = 3
 
 
 class Votes(NamedTuple):
@@ -71,25 +77,44 @@ class Learner:
             "notes": (self._per_step + len(Votes._fields),),
         }
         self._sum = StepSum(shapes, group, ordered=settings.train.exact)
-        self._gradients = self.flat.views(self._sum.parts["gradient"])
+        self.sums = self._sum.parts
+        self._gradients = self.flat.views(self.sums["gradient"])
+        self._uploader = Uploader(group.device)
+        self.lr = torch.zeros((), device=group.device)
+        # Both run eagerly until `capture.speed_up` has recorded and checked them.
+        self.graphs = Graphs(self.accumulate, self.model, group.device, SPARE_COPIES * self.flat.values.nbytes)
+        self.run_update: Callable[[], Tensor] = self.update
 
     def step(
-        self, planned: Step, batches: Sequence[Batch | None], progress: Progress, lr: float, votes: Votes
+        self,
+        planned: Step,
+        batches: Sequence[Batch | None],
+        progress: Progress,
+        lr: float,
+        votes: Votes,
+        upcoming: Batch | None = None,
     ) -> Outcome:
-        """`batches` are this rank's own. Nothing is read back from the device until the optimiser is done."""
-        sums, parts = self._sum.parts, dict[str, Tensor]()
+        """`batches` are this rank's own, and `upcoming` is its first of the next step, if that is at hand.
+
+        Nothing is read back from the device until the optimiser is done.
+        """
+        sums, parts = self.sums, dict[str, Tensor]()
         self._sum.begin()
         self.buffers.begin_step()
         marks = [_mark(planned.micro_batches[j]) * (j in self.own_micro_batches) for j in range(self._per_step)]
-        sums["notes"].copy_(torch.tensor([*marks, *votes]), non_blocking=True)
+        told = pinned_for(self._group.device, torch.tensor([*marks, *votes], dtype=torch.float32))
+        sums["notes"].copy_(told, non_blocking=True)
+        successors = iter([*filter(None, batches), upcoming][1:])
         for round_number, first in enumerate(range(0, self._per_step, self._group.size)):
             if round_number < len(batches) and (batch := batches[round_number]) is not None:
+                batch = self._uploader.take(batch, then=next(successors))
                 for name, part in self.add_micro_batch(batch, progress, first + self._group.rank).items():
-                    parts[name] = parts.get(name, 0) + part.detach()
+                    parts[name] = parts.get(name, 0) + part  # A new tensor: the next replay overwrites `part`.
             self._sum.end_round()
         self._sum.finish()
         pulse.beat("updating the weights")
-        figures = self.update(torch.full((), lr, device=self._group.device))
+        self.lr.fill_(lr)
+        figures = self.run_update()
         self.average.update(progress.step, progress.total_steps)
         with pulse.waiting("waiting for the device"):
             finite, loss, count, norm, clipping, scale, *notes = torch.cat([figures, sums["notes"]]).tolist()
@@ -99,9 +124,13 @@ class Learner:
 
     def add_micro_batch(self, batch: Batch, progress: Progress, number: int) -> dict[str, Tensor]:
         """Add its gradient, loss and count to the step's sums, and return the parts of its loss."""
-        sums = self._sum.parts
+        return self.graphs.run(batch, self.forward.draw(progress, number))
+
+    def accumulate(self, batch: Batch, controls: Controls) -> dict[str, Tensor]:
+        """The device's share of `add_micro_batch`, which is what a graph holds."""
+        sums = self.sums
         pulse.beat("in the forward pass")
-        loss = self.forward(batch, progress, number)
+        loss = self.forward.loss(batch, controls)
         pulse.beat("in the backward pass")
         if loss.total.requires_grad:
             (loss.total.float() * self.loss_scale.value).backward()
@@ -117,24 +146,26 @@ class Learner:
             self.buffers.move_changes_to(sums["buffer_changes"], loss.count)
         for parameter in self.flat.parameters:
             parameter.grad = None
-        return dict(loss.parts)
+        return {name: part.detach() for name, part in loss.parts.items()}
 
     @torch.no_grad()
-    def update(self, lr: Tensor) -> Tensor:
+    def update(self) -> Tensor:
         """The guard and the optimiser. Every rank holds the same sums, and so comes to the same decision."""
-        sums = self._sum.parts
-        count = torch.where(sums["count"] > 0, sums["count"], 1)
+        sums, has_count = self.sums, self.sums["count"] > 0
+        count = torch.where(has_count, sums["count"], 1)
         scale = self.loss_scale.value.clone()
-        gradient = sums["gradient"].div_(count * scale)
-        norm = torch.linalg.vector_norm(gradient)
+        measured = self.optimiser.measure(sums["gradient"], gain=(count * scale).reciprocal_())
+        norm = measured.gg.sum().sqrt_()
         finite = (norm + sums["loss"] + sums["count"] + sums["buffer_changes"].sum()).isfinite()
-        accept = finite & (sums["count"] > 0)
-        clipping = self.optimiser.step(gradient, lr, accept)
+        accept = finite & has_count
+        clipping = self.optimiser.step(sums["gradient"], self.lr, accept, measured)
         self.buffers.apply(sums["buffer_changes"] / count, accept)
         self.loss_scale.update(finite)
         return torch.stack([finite, sums["loss"] / count, sums["count"], norm, clipping, scale])
 
     def abandon_micro_batch(self) -> None:
+        """After a failure. Whatever comes next runs eagerly, and has the graphs' memory to do so."""
+        self.graphs.release()
         self.model.zero_grad()
         self.buffers.undo()
 
