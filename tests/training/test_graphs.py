@@ -9,12 +9,15 @@ import numpy as np
 import pytest
 import torch
 from graph_support import Tape, TapeRecorder
+from rnnt_support import running_on
 from runs import descant
 from torch import nn
+from torch.utils import _pytree
 
 from descant import recipes
 from descant.controls import Controls
 from descant.data.batch import pad_batch
+from descant.models.zipformer.speed import Kernel
 from descant.tasks.task import Progress
 from descant.training import capture
 from descant.training.corpus import Corpus, Manifests
@@ -173,16 +176,31 @@ def test_ranks_replay_together_or_not_at_all_and_give_the_same_bits(toy, tmp_pat
     assert len(weights) == 1
 
 
+@pytest.fixture(params=["plain", "fused"])
+def fused(request):
+    """Meta tensors have no values for a kernel to work on, so no fused one is launched."""
+    with contextlib.ExitStack() as stack:
+        if request.param == "fused":
+            stack.enter_context(running_on("triton"))
+            patch = stack.enter_context(pytest.MonkeyPatch.context())
+            patch.setattr("triton.runtime.KernelInterface.__getitem__", lambda *_: lambda *_, **__: None)
+        yield request.param == "fused"
+
+
 @pytest.mark.parametrize("device", ["meta"])
-def test_the_recognisers_step_reads_nothing_back(trainer):
-    meta = trainer(recipe="zipformer")
+def test_the_recognisers_step_reads_nothing_back(trainer, fused):
+    meta = trainer("speed.fused=false", recipe="zipformer")
+    meta.task.kernels = frozenset(Kernel if fused else ())
     learner, shape = meta.learner, meta.corpus.planner.shapes[0]
     every_edit_fires = np.maximum(learner.forward.draw(Progress(1, 20, 4.0), 0), 0.5)
+    batch, controls = meta.loader.made_up(shape, [3, 4]).to("meta"), Controls.on("meta", every_edit_fires)
     with Tape() as tape:
-        parts = learner.accumulate(meta.loader.made_up(shape, [3, 4]).to("meta"), Controls.on("meta", every_edit_fires))
-        report = learner.update()
+        parts, report = learner.accumulate(batch, controls), learner.update()
     assert set(parts) == {"simple", "pruned", "ctc"} and report.is_meta
     assert {"descant::lattice", "descant::adam_move", "aten::_foreach_add_.List"} <= {f.name() for f, *_ in tape.calls}
+    assert all(leaf.is_meta for leaf in _pytree.tree_leaves(tape.calls) if isinstance(leaf, torch.Tensor))
+    if fused:
+        learner.graphs.rehearse(batch, every_edit_fires, TapeRecorder("meta"))
 
 
 @pytest.mark.gpu
