@@ -4,7 +4,7 @@ from descant.tools import demo, synthetic
 
 
 def test_the_demo_goes_from_nothing_to_a_transcript(tmp_path, monkeypatch):
-    monkeypatch.setattr(demo, "SETTINGS", demo.SETTINGS | {"train.max_steps": 2})
+    monkeypatch.setattr(demo, "SETTINGS", demo.SETTINGS | {"train": {"max_steps": 2}})
     monkeypatch.setattr(demo, "make_corpus", partial(synthetic.make_corpus, train_utterances=12, test_utterances=3))
     lines = list(demo.run_demo(tmp_path / "my demo"))
     assert lines[0].endswith("on 3 synthetic utterances in unseen voices")

@@ -12,11 +12,10 @@ model:
   front_channels: [8, 16, 32]
   decoder_dim: 96
   joiner_dim: 96
-  # Characters need more context than subwords to be spelt right.
-  context_size: 4
 text:
   units: char
 loss:
+  lattice: modified
   # On little data the CTC head finds the alignment long before the transducer would.
   ctc: 1.0
   warmup_steps: 200
@@ -32,7 +31,7 @@ augment:
   time_mask_share: 0.25
   frequency_mask_bins: 20
 train:
-  max_steps: 3200
+  max_steps: 3000
   validate_every: 400
 batch:
   seconds: 20
@@ -41,10 +40,10 @@ loader:
   workers: 1
   cache_mb: 512
 optimiser:
-  lr: 0.04
+  lr: 0.035
 schedule:
   warmup_steps: 100
-  decay_epochs: 40
+  decay_epochs: 30
   cooldown: 0.4
 average:
   share: 0.25

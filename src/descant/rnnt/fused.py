@@ -15,7 +15,8 @@ def _product_dtype(*tensors: Tensor) -> torch.dtype:
     """The precision that a linear layer would use here."""
     dtype = functools.reduce(torch.promote_types, [tensor.dtype for tensor in tensors])
     device = tensors[0].device.type
-    return torch.get_autocast_dtype(device) if dtype != torch.float64 and torch.is_autocast_enabled(device) else dtype
+    autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if autocast and dtype != torch.float64 else dtype
 
 
 def fused_pruned_loss(

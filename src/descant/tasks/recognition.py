@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -48,6 +48,8 @@ class LossSettings(Settings):
     """Weight of the transducer loss; at 0 the model has no transducer head."""
     ctc: float = Field(0.0, ge=0)
     """Weight of the CTC loss; at 0 the model has no CTC head."""
+    lattice: Literal["regular", "modified"] = "regular"
+    """`modified` allows one token a frame, as the searches do. That matters for units as short as characters."""
     prune_range: int = Field(5, ge=2, le=1000)
     """Token positions that the pruned loss keeps for each frame."""
     lm_only_scale: float = Field(0.25, ge=0, lt=1)
@@ -131,7 +133,8 @@ class Recognition(Task):
         fits = frames > 0
         if self.model.has_transducer:
             # The kept positions must overlap from one frame to the next, or no path leads through.
-            fits &= tokens <= frames * (self.settings.loss.prune_range - 1)
+            loss = self.settings.loss
+            fits &= tokens <= frames * (loss.prune_range - 1 if loss.lattice == "regular" else 1)
         if self.model.has_ctc:
             fits &= tokens + repeats <= frames
         return fits
@@ -180,6 +183,7 @@ class Recognition(Task):
             lm_only_scale=self.settings.loss.lm_only_scale,
             am_only_scale=0.0,
             boundary=boundary,
+            rnnt_type=self.settings.loss.lattice,
             reduction="none",
             return_grad=True,
         )
@@ -192,6 +196,7 @@ class Recognition(Task):
             rnnt.get_rnnt_prune_ranges(px_grad, py_grad, boundary, self.settings.loss.prune_range, widen=False),
             BLANK_ID,
             boundary=boundary,
+            rnnt_type=self.settings.loss.lattice,
             reduction="none",
         )
         return simple, pruned

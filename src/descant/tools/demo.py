@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from descant import api
 from descant.data.index import Index
@@ -12,8 +13,27 @@ from descant.tools.synthetic import make_corpus
 
 logger = logging.getLogger(__name__)
 
-# The corpus is easier than real speech, so a short run will do.
-SETTINGS = {"train.max_steps": 500, "train.validate_every": 100, "checkpoint.every_steps": 100}
+# The corpus has 27 words and is clearer than real speech, so a smaller model and a short run will do.
+SETTINGS: dict[str, dict[str, Any]] = {
+    "model": {
+        "downsampling": [2, 4, 2],
+        "layers": [1] * 3,
+        "dims": [64] * 3,
+        "unmasked_dims": [64] * 3,
+        "feedforward_dims": [128] * 3,
+        "heads": [2] * 3,
+        "kernels": [15] * 3,
+        "front_channels": [8, 8, 16],
+        "balancers": False,
+        "whiten": False,
+    },
+    "features": {"mel_bins": 40},
+    "text": {"units": "subword", "vocab_size": 54},
+    "augment": {"masks_after": 0.4, "frequency_mask_bins": 8, "time_masks": 0, "time_warp": 0},
+    "train": {"max_steps": 800, "validate_every": 200, "log_every": 100},
+    "batch": {"seconds": 12},
+    "schedule": {"warmup_steps": 40},
+}
 
 
 def run_demo(folder: Path) -> Iterator[str]:

@@ -9,22 +9,19 @@ from descant.errors import DescantError
 from descant.training.recipe import Precision, TrainSettings
 
 
-def _own_cores() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-
-
 def core_share(group: Group) -> int:
     """The cores that fall to this rank, whether the machine's ranks share all of them or are bound to their own."""
-    own, host = _own_cores(), group.hosts[group.rank]
+    own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    host = group.hosts[group.rank]
     everyone = zip(group.hosts, group.gather(own), strict=True)
     return max(1, len(own) // sum(bool(cores & own) for other, cores in everyone if other == host))
 
 
 def configure_numerics(settings: TrainSettings, group: Group) -> Precision:
     """Set the threads and the choice of kernels, and return the precision to train in."""
-    cores = len(_own_cores())
+    cores = core_share(group)
     # The number of threads changes the order of sums, so in exact mode it must not follow from the machine.
-    share = torch.get_num_threads() if "OMP_NUM_THREADS" in os.environ else max(1, cores // group.local_size)
+    share = torch.get_num_threads() if "OMP_NUM_THREADS" in os.environ else cores
     torch.set_num_threads(settings.threads or (1 if settings.exact else share))
     if group.card is None:
         return "fp32" if settings.precision == "auto" else settings.precision

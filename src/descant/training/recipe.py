@@ -25,6 +25,7 @@ FREE_ON_RESUMING = (
     "checkpoint.",
     "loader.",
     "search.",
+    "speed.",
     "train.epochs",
     "train.max_steps",
     "train.stop_at",
