@@ -11,6 +11,7 @@ import torch
 from rnnt_compile import compile_instead_of_launching, resources
 
 from descant.controls import Controls
+from descant.kernels.backend import use_backend
 from descant.models.recogniser import ModelSettings, Recogniser
 from descant.models.zipformer.speed import Kernel, with_speed
 from descant.models.zipformer.trials import Trials
@@ -48,4 +49,5 @@ def main(with_trials):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    main("trials" in sys.argv)
+    with use_backend("triton"):
+        main("trials" in sys.argv)

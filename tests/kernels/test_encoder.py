@@ -11,14 +11,16 @@ import pytest
 import torch
 from rnnt_support import running_on
 
+from descant.controls import Controls
 from descant.kernels import encoder
 from descant.models.zipformer import ZipformerSettings
-from descant.models.zipformer.speed import Kernel
+from descant.models.zipformer.speed import Kernel, with_speed
+from descant.models.zipformer.swoosh import LEFT, swoosh
 from descant.models.zipformer.trials import TOLERANCES, Trials
 
 ODD_HEADS = ZipformerSettings(query_head_dim=18, pos_head_dim=3)
 # Enough for two blocks of frames, two of columns and two parts of a sum; the interpreter takes its time over each.
-LENGTHS = {Kernel.EDITS: (90, 41, 50), Kernel.ATTENTION: (67, 5), Kernel.DEPTHWISE: (5, 3)}
+LENGTHS = {Kernel.EDITS: (130, 41), Kernel.ATTENTION: (67, 5), Kernel.DEPTHWISE: (5, 3)}
 
 
 def assert_trials_pass(trials, kernel, device, dtype, tolerance):
@@ -46,6 +48,23 @@ def test_coins_of_0_change_nothing(kernel):
     with running_on("triton") as device:
         trials = Trials(ODD_HEADS, (9, 4), width=6, firing=False)
         assert_trials_pass(trials, kernel, device, torch.float32, 1e-30 if kernel == Kernel.EDITS else 3e-6)
+
+
+def test_swoosh_on_numba():
+    trials = Trials(ODD_HEADS, (35, 9), width=66)
+    for dtype, tolerance in (torch.float32, 5e-7), (torch.bfloat16, TOLERANCES[torch.bfloat16]):
+        assert_trials_pass(trials, Kernel.SWOOSH, torch.device("cpu"), dtype, tolerance)
+
+
+@pytest.mark.parametrize("backend", ["numba", "triton"])
+def test_swoosh_at_extremes(backend):
+    x = torch.cat([torch.linspace(-120, 120, 2001), torch.tensor([-1e30, -6e4, 6e4, 1e30, torch.nan])])[None, None]
+    with running_on(backend) as device:
+        x = x.to(device).requires_grad_()
+        found = swoosh(x, LEFT, with_speed(Controls.on(device, []), frozenset([Kernel.SWOOSH])))
+        expected = torch.nn.functional.softplus(x.double() - 4) - 0.08 * x.double() - 0.035
+        results = [(y.float(), *torch.autograd.grad(y.sum(), x)) for y in (found, expected)]
+    torch.testing.assert_close(*results, atol=1e-6, rtol=1e-6, equal_nan=True)
 
 
 def test_a_long_wide_row_is_convolved_in_parts():
@@ -90,7 +109,7 @@ def test_every_kernel_compiles_for_an_h100_whatever_the_shape():
     sources = "".join(source.read_text() for source in Path(encoder.__file__).parent.glob("*.py"))
     defined = {f"encoder.{name}" for name in re.findall(r"@kernel\(.*\)\ndef (\w+)", sources)}
     assert {kernel["kernel"] for kernel in compiled} == defined
-    assert counts["with_first_shape"] == counts["with_all_shapes"] <= 40
+    assert counts["with_first_shape"] == counts["with_all_shapes"] <= 45
     for kernel in compiled:
         assert kernel["spilled_bytes"] <= 16 and kernel["shared_bytes"] <= 64 * 1024 and not kernel["atomics"], kernel
 

@@ -2,12 +2,14 @@
 
 import logging
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from rnnt_support import running_on
 from torch.utils._python_dispatch import TorchDispatchMode
-from zipformer_reference import batch, controls_with_all_edits, relative_error, small_model, train_once
+from zipformer_reference import SMALL, batch, controls_with_all_edits, relative_error, small_model, train_once
 
 from descant.controls import Controls, HostBranchError
 from descant.kernels import encoder
@@ -15,6 +17,8 @@ from descant.models.zipformer import ZipformerSettings, trials
 from descant.models.zipformer.edits import GradientEdit
 from descant.models.zipformer.noise import Chance
 from descant.models.zipformer.speed import Kernel, with_speed
+from descant.tasks.recognition import Recognition, RecognitionSettings
+from descant.tasks.task import Progress
 
 ALL_KERNELS = frozenset(Kernel)
 ONE_LAYER = {
@@ -38,8 +42,8 @@ def controls_for(model, clock, device, *, edits, branches):
     return Controls.on(device, values)
 
 
-def inputs_on(device, frames=23):
-    return [tensor.to(device) for tensor in batch([frames, frames - 6], frames)]
+def inputs_on(device, frames=17):
+    return [tensor.to(device) for tensor in batch([frames, frames - 4], frames)]
 
 
 @pytest.mark.parametrize(("clock", "edits", "branches"), [(2000, 1, 0), (60000, 0, 1)])
@@ -128,11 +132,29 @@ def test_kernels_that_fail_their_trials_are_named_and_left_out(monkeypatch, capl
         monkeypatch.setattr(encoder.depthwise, "gate", lambda x: torch.nan * x.chunk(2, -1)[0])
         monkeypatch.setattr(encoder.edits, "balance", lambda *_, **__: None)
         state = torch.get_rng_state()
-        assert trials.proven_kernels(ZipformerSettings(), device) == {Kernel.NORM}
+        assert trials.proven_kernels(ZipformerSettings(), device) == {Kernel.NORM, Kernel.RESIDUAL}
     assert torch.equal(torch.get_rng_state(), state)
     causes = {"edits": "Balancer", "attention": "no compiler", "depthwise": "off by nan", "swoosh": "float16 is off"}
     for (name, cause), message in zip(causes.items(), caplog.messages, strict=True):
         assert f"'{name}'" in message and cause in message
+
+
+@pytest.mark.parametrize(("fused", "recompute"), [(True, False), (False, True)])
+def test_the_settings_reach_the_layers(tmp_path, fused, recompute):
+    settings = RecognitionSettings(model=SMALL, text={"units": "char"}, speed={"fused": fused, "recompute": recompute})
+    Recognition.prepare(settings, SimpleNamespace(texts=lambda: [["ab"]]), tmp_path)
+    task, seen = Recognition(settings, tmp_path), []
+    task.move_to(torch.device("cpu"))
+
+    def stop(_module, arguments):
+        seen.append(arguments[-1].controls)
+        raise InterruptedError
+
+    task.model.encoder.encoders[0].layers[0].register_forward_pre_hook(stop)
+    audio = SimpleNamespace(audio=torch.randn(1, 4000), lengths=torch.tensor([4000]), weights=torch.ones(1))
+    with pytest.raises(InterruptedError):
+        task.loss(audio, Controls.on("cpu", task.draw(Progress(1, 10, 1.0), np.random.default_rng(0))))
+    assert (seen[0].kernels, seen[0].recompute) == ({Kernel.SWOOSH} if fused else set(), recompute)
 
 
 @pytest.mark.gpu

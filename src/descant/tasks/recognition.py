@@ -20,10 +20,9 @@ from descant.data.index import Index, Utterance
 from descant.features.fbank import Fbank
 from descant.features.padding import valid_positions
 from descant.features.specaugment import spec_augment
-from descant.kernels.backend import backend_for
 from descant.models.recogniser import ModelSettings, Recogniser
 from descant.models.zipformer.speed import Kernel, SpeedSettings, with_speed
-from descant.models.zipformer.trials import proven_kernels
+from descant.models.zipformer.trials import usable_kernels
 from descant.scoring.errors import ErrorCounts, align_words, count_errors
 from descant.search.ctc import ctc_greedy_search
 from descant.search.hypothesis import Hypothesis
@@ -111,8 +110,8 @@ class Recognition(Task):
 
     def move_to(self, device: torch.device) -> None:
         self.model.to(device)
-        fuse = self.settings.speed.fused and backend_for(device) == "triton"
-        self.kernels = proven_kernels(self.settings.model, device) if fuse else frozenset()
+        if self.settings.speed.fused:
+            self.kernels = usable_kernels(self.settings.model, device)
 
     def targets(self, utterance: Utterance) -> Sequence[int]:
         return self.tokenizer.encode(utterance.text)

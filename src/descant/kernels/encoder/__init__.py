@@ -1,4 +1,4 @@
-"""Triton kernels for training the Zipformer, each behind an autograd function. Their plain versions are in `models`.
+"""Fused kernels for training the Zipformer, in Triton unless named `_cpu`. Their plain versions are in `models`.
 
 Shapes: N rows, T frames, F frequency bins, D channels, H heads. Sums are taken in float32 and in a fixed order: where
 programs share one, each stores its part, and a later launch adds those up. A `coin` is a number on the device, and

@@ -143,6 +143,11 @@ def _wide(width: int) -> int:
     return max(triton.next_power_of_2(width), 16)
 
 
+def _options(x: Tensor) -> dict[str, int]:
+    # Products in float32 run without tensor cores, and need the registers of twice as many threads.
+    return {"num_warps": 2 * x.itemsize, "num_stages": 2}
+
+
 def _multiply(
     score_grad: Tensor, factor: tuple[Tensor, int], out: tuple[Tensor, int], width: int, **orientation: bool
 ) -> None:
@@ -169,7 +174,7 @@ class _AttentionWeights(torch.autograd.Function):
             (frames, keys, stride, query, position, _wide(query)),
         )
         weights, by_channel = projected.new_empty(heads, rows, frames, keys), positions.T.contiguous()
-        launch(_weigh, ctx.grid, projected, by_channel, lengths, weights, *ctx.sizes, num_stages=2)
+        launch(_weigh, ctx.grid, projected, by_channel, lengths, weights, *ctx.sizes, **_options(weights))
         ctx.save_for_backward(positions, projected, by_channel, coin, counted, weights)
         return weights
 
@@ -177,7 +182,7 @@ class _AttentionWeights(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         positions, *inputs = ctx.saved_tensors
         projected, score_grad = inputs[0], grad.new_empty(grad.shape)
-        launch(_through_softmax, ctx.grid, *inputs, grad.contiguous(), score_grad, *ctx.sizes, num_stages=2)
+        launch(_through_softmax, ctx.grid, *inputs, grad.contiguous(), score_grad, *ctx.sizes, **_options(grad))
 
         (_, rows, heads), (query, position) = ctx.grid, ctx.sizes[3:5]
         keys_at, position_queries_at = heads * query, 2 * heads * query

@@ -10,7 +10,7 @@ from descant.controls import Controls, ControlTable
 from descant.kernels import encoder as fused
 from descant.models.zipformer.edits import RangeKeeper, widened
 from descant.models.zipformer.frames import Frames
-from descant.models.zipformer.noise import scaled
+from descant.models.zipformer.noise import add_scaled, scaled
 from descant.models.zipformer.speed import Kernel, fuses
 
 Affine = TypeVar("Affine", bound=nn.Linear | nn.Conv2d)
@@ -25,6 +25,14 @@ def with_initial_scale(layer: Affine, scale: float) -> Affine:
         if layer.bias is not None:
             layer.bias.uniform_(-0.1 * scale, 0.1 * scale)
     return layer
+
+
+def add_update(x: Tensor, update: Tensor, kept: Tensor | None, controls: Controls | None) -> tuple[Tensor, Tensor]:
+    """x + update · kept, twice: to be added to, and to be read by an affine layer. Only the second may be rounded."""
+    if fuses(controls, Kernel.RESIDUAL):
+        return fused.residual.add(x, update, kept)
+    total = add_scaled(x, update, kept)
+    return total, total
 
 
 def bias_norm(x: Tensor, bias: Tensor, log_scale: Tensor, controls: Controls | None) -> Tensor:

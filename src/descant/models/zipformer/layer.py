@@ -1,5 +1,6 @@
 """One Zipformer layer, with its feed-forward and convolution modules."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -8,11 +9,11 @@ from torch.utils.checkpoint import checkpoint
 
 from descant.controls import Controls, Schedule
 from descant.models.zipformer.attention import AttentionWeights, NonlinAttention, SelfAttention
-from descant.models.zipformer.blocks import DROPOUT_RATE, BiasNorm, Bypass, with_initial_scale
+from descant.models.zipformer.blocks import DROPOUT_RATE, BiasNorm, Bypass, add_update, with_initial_scale
 from descant.models.zipformer.depthwise import DepthwiseConv, gated
 from descant.models.zipformer.edits import Balancer, Regularisers, Site
 from descant.models.zipformer.frames import Frames
-from descant.models.zipformer.noise import Drop, add_scaled
+from descant.models.zipformer.noise import Drop
 from descant.models.zipformer.settings import StackShape
 from descant.models.zipformer.speed import recomputes
 from descant.models.zipformer.swoosh import LEFT, RIGHT, SwooshLinear
@@ -126,14 +127,15 @@ class Layer(nn.Module):
 
     def _compute(self, source: Tensor, positions: Tensor, frames: Frames, kept: LayerNoise) -> Tensor:
         weights = self.self_attn_weights(source, positions, frames)
-        x = source + self.feed_forward1(source, frames, kept.hidden1)
-        x = add_scaled(x, self.nonlin_attention(x, weights, frames), kept.attending)
-        x = add_scaled(x, self.self_attn1(x, weights, frames), kept.attending)
-        x = add_scaled(x, self.conv_module1(x, frames), kept.convolution1)
-        x = add_scaled(x, self.feed_forward2(x, frames, kept.hidden2), kept.feed_forward2)
+        add = partial(add_update, controls=frames.controls)
+        x, read = add(source, self.feed_forward1(source, frames, kept.hidden1), None)
+        x, read = add(x, self.nonlin_attention(read, weights, frames), kept.attending)
+        x, read = add(x, self.self_attn1(read, weights, frames), kept.attending)
+        x, read = add(x, self.conv_module1(read, frames), kept.convolution1)
+        x, _ = add(x, self.feed_forward2(read, frames, kept.hidden2), kept.feed_forward2)
         x = self.bypass_mid(source, x, frames.controls)
-        x = add_scaled(x, self.self_attn2(x, weights, frames), kept.attending)
-        x = add_scaled(x, self.conv_module2(x, frames), kept.convolution2)
-        x = add_scaled(x, self.feed_forward3(x, frames, kept.hidden3), kept.feed_forward3)
+        x, read = add(x, self.self_attn2(x, weights, frames), kept.attending)
+        x, read = add(x, self.conv_module2(read, frames), kept.convolution2)
+        x, _ = add(x, self.feed_forward3(read, frames, kept.hidden3), kept.feed_forward3)
         x = self.norm(self.edit_sum(x, frames), frames.controls)
         return self.edit_output(self.bypass(source, x, frames.controls, kept.layer), frames)

@@ -11,7 +11,7 @@ class SpeedSettings(Settings):
     """These change time and memory, and results only by rounding."""
 
     fused: bool = True
-    """On a GPU, train with the Triton kernels that agree with their plain versions there. CUDA graphs need them."""
+    """Train with fused kernels; on a GPU, with those that pass a trial there. CUDA graphs need them."""
     recompute: bool = False
     """Keep only the input of each layer and compute the rest again in backward: much less memory, but slower."""
 
@@ -22,6 +22,7 @@ class Kernel(StrEnum):
     DEPTHWISE = auto()
     SWOOSH = auto()
     NORM = auto()
+    RESIDUAL = auto()
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The Swoosh activations: softplus(x − shift) − 0.08x − offset."""
 
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch.nn import functional
 
 from descant.controls import Controls
 from descant.kernels import encoder as fused
+from descant.kernels.backend import backend_for
 from descant.models.zipformer.edits import widened
 from descant.models.zipformer.noise import scaled
 from descant.models.zipformer.speed import Kernel, fuses
@@ -38,8 +40,12 @@ class _Swoosh(torch.autograd.Function):
         return grad * ctx.saved_tensors[0], None, None
 
 
+def _kernels(x: Tensor) -> ModuleType:
+    return fused.swoosh_cpu if backend_for(x.device) == "numba" else fused.swoosh
+
+
 def swoosh(x: Tensor, curve: Curve, controls: Controls | None = None) -> Tensor:
-    return fused.swoosh.swoosh(x, curve) if fuses(controls, Kernel.SWOOSH) else _Swoosh.apply(x, *curve)
+    return _kernels(x).swoosh(x, curve) if fuses(controls, Kernel.SWOOSH) else _Swoosh.apply(x, *curve)
 
 
 def swoosh_linear(
@@ -47,7 +53,7 @@ def swoosh_linear(
 ) -> Tensor:
     """Swoosh of x (N, T, ..., D), times the dropout's `factors` (N, 1, ..., D), through an affine layer."""
     if fuses(controls, Kernel.SWOOSH):
-        return fused.swoosh.swoosh_linear(x, weight, bias, curve, factors)
+        return _kernels(x).swoosh_linear(x, weight, bias, curve, factors)
     return functional.linear(scaled(swoosh(x, curve), factors), weight, bias)
 
 

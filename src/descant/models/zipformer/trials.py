@@ -14,8 +14,9 @@ from torch import Tensor
 
 from descant import pulse
 from descant.controls import Controls, ControlTable
+from descant.kernels.backend import backend_for
 from descant.models.zipformer.attention import attention_weights
-from descant.models.zipformer.blocks import bias_norm, blend
+from descant.models.zipformer.blocks import add_update, bias_norm, blend
 from descant.models.zipformer.depthwise import convolve_valid, gated
 from descant.models.zipformer.edits import Balancer, RangeKeeper, ScorePenalty, Site, Whiten
 from descant.models.zipformer.frames import Frames
@@ -55,7 +56,7 @@ class Trials:
         self._lengths, self._width, self._table = torch.tensor(lengths), width, ControlTable()
         self._rate, self._generator = float(firing), torch.Generator().manual_seed(0)
         heads = sorted({(stack.query_head_dim, stack.pos_head_dim) for stack in settings.stacks})
-        self._trials = [*self._edits(), *self._depthwise(), *self._swoosh(), *self._norm()]
+        self._trials = [*self._edits(), *self._depthwise(), *self._swoosh(), *self._norm(), *self._residual()]
         self._trials += [trial for sizes in heads for trial in self._attention(*sizes)]
 
     def of(self, kernel: Kernel) -> list[Trial]:
@@ -144,6 +145,15 @@ class Trials:
         for name, kept in ("bypass", None), ("bypass of some rows", self._random(len(x), 1, 1)):
             yield Trial(Kernel.NORM, name, partial(bypass, kept), [], [x, y, per_channel])
 
+    def _residual(self) -> Iterator[Trial]:
+        def add(kept: Tensor | None, both: bool, frames: Frames, update: Tensor, x: Tensor) -> Tensor:
+            total, rounded = add_update(x, update, None if kept is None else kept.to(x), frames.controls)
+            return total + 2 * rounded if both else total
+
+        update, x, kept = self._batch(self._width), self._batch(self._width), self._random(len(self._lengths), 1, 1)
+        for name, factors, both in ("sum", None, True), ("sum of some rows", kept, True), ("unrounded", kept, False):
+            yield Trial(Kernel.RESIDUAL, name, partial(add, factors, both), [update], [x])
+
 
 def _edit(site: Site, frames: Frames, x: Tensor) -> Tensor:
     return site(x, frames)
@@ -160,6 +170,13 @@ def _with_gradients(trial: Trial, frames: Frames, inputs: Sequence[Tensor]) -> l
         # Sixteenths, which every precision holds exactly.
         grad = torch.randint(-16, 17, result.shape, generator=torch.Generator().manual_seed(1)).to(result) / 16
         return [result.detach(), *torch.autograd.grad(result, leaves, grad, materialize_grads=True)]
+
+
+def usable_kernels(settings: ZipformerSettings, device: torch.device) -> frozenset[Kernel]:
+    backend = backend_for(device)
+    if backend == "triton":
+        return proven_kernels(settings, device)
+    return frozenset([Kernel.SWOOSH] if backend == "numba" else [])
 
 
 def proven_kernels(settings: ZipformerSettings, device: torch.device) -> frozenset[Kernel]:
