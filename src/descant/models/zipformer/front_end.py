@@ -1,5 +1,7 @@
 """The convolutions that turn features at 100 Hz into the encoder's input at 50 Hz."""
 
+from typing import cast
+
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -45,10 +47,14 @@ class ConvNeXt(nn.Module):
         self.edit_output = Site(edits.balancer((0.4, 0.6), (1, 6)), edits.whiten(5, 5))
 
     def forward(self, x: Tensor, frames: Frames) -> Tensor:
-        widen, narrow = ((conv.weight.flatten(1), conv.bias) for conv in (self.pointwise_conv1, self.pointwise_conv2))
-        hidden = self.edit_hidden(functional.linear(self.depthwise_conv(x, frames), *widen), frames)
+        hidden = functional.linear(self.depthwise_conv(x, frames), *_as_linear(self.pointwise_conv1))
+        y = swoosh_linear(self.edit_hidden(hidden, frames), *_as_linear(self.pointwise_conv2), LEFT, frames.controls)
         kept = self.drop_branch.draw(frames.controls, len(x), 1, 1, 1)
-        return self.edit_output(add_scaled(x, swoosh_linear(hidden, *narrow, LEFT, frames.controls), kept), frames)
+        return self.edit_output(add_scaled(x, y, kept), frames)
+
+
+def _as_linear(conv: nn.Conv2d) -> tuple[Tensor, Tensor]:
+    return conv.weight.flatten(1), cast(Tensor, conv.bias)
 
 
 class FrontEnd(nn.Module):
