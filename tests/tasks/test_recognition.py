@@ -39,7 +39,9 @@ def loss_and_gradient(task, batch):
 
 
 @pytest.fixture(
-    scope="module", params=[("loss.ctc=0", "loss.lattice=regular", "loss.prune_range=3"), ("loss.transducer=0",), ("loss.ctc=0",)], ids=["regular", "ctc", "modified"]
+    scope="module",
+    params=[("loss.ctc=0", "loss.lattice=regular", "loss.prune_range=3"), ("loss.transducer=0",), ("loss.ctc=0",)],
+    ids=["regular", "ctc", "modified"],
 )
 def one_head(build, request):
     return build(*request.param)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 from pydantic import Field, create_model, model_validator
 
@@ -102,7 +102,7 @@ class Recipe:
     def check(cls, values: Mapping[str, Any], source: str) -> "Recipe":
         task_type = find_task(str(values.get("task", TrainerSettings.model_fields["task"].default)))
         # Checked as a whole, so that a mistyped key gets the nearest of all settings as its suggestion.
-        whole: type[Settings] = create_model("Recipe", __base__=(task_type.settings_type, TrainerSettings))
+        whole = cast(type[Settings], create_model("Recipe", __base__=(task_type.settings_type, TrainerSettings)))
         checked = dict(validate(whole, {"train": {}, **values}, source))
         trainer, task = (
             kind.model_construct(**{name: checked[name] for name in kind.model_fields})
