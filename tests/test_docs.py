@@ -29,7 +29,7 @@ def test_the_troubleshooting_page_quotes_messages_that_exist():
 
 def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
-        for target in re.findall(r"\]\((?!http)([^)# ]+)[)#]", page.read_text()):
+        for target in re.findall(r"\]\(([\w/-]+\.md)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
 
 

@@ -63,6 +63,7 @@ def test_f27_memory_and_open_files_level_off_with_a_million_lines(toy, tones, tm
     late = resources(rank)
     process.terminate()
     finish(process)
+    assert '{"id": "999999", "duration": 300.0' in (toy.out / "excluded.jsonl").read_text().splitlines()[-1]
     assert late[0] - early[0] < 10
     assert late[0] < 600
     assert late[1] - early[1] <= 4

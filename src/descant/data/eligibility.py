@@ -15,7 +15,7 @@ _CHUNK_ROWS = 1 << 18
 
 @dataclass(frozen=True, eq=False)
 class Excluded:
-    """The index rows that no epoch holds. Iterates as (row, reason)."""
+    """The index rows that no epoch holds, in ascending order. Iterates as (row, reason)."""
 
     rows: np.ndarray
     codes: np.ndarray

@@ -93,6 +93,13 @@ class Index:
         """The transcripts in row order, a chunk at a time."""
         return (chunk.to_pylist() for chunk in self._column("text"))
 
+    def ids(self, rows: np.ndarray) -> Iterator[str]:
+        """Of these rows, which ascend. For many of them this is far quicker than indexing."""
+        for number, chunk in enumerate(self._column("id")):
+            first, stop = np.searchsorted(rows, [number * _CHUNK_ROWS, (number + 1) * _CHUNK_ROWS])
+            if first < stop:
+                yield from chunk.take(rows[first:stop] % _CHUNK_ROWS).to_pylist()
+
     def derived(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         """A read-only array that depends only on this index and `name`, computed by the first process to ask."""
 

@@ -86,9 +86,9 @@ class Corpus:
         }
 
     def exclusions(self) -> Iterator[dict[str, Any]]:
-        for row, reason in self.planner.excluded:
-            utterance = self.index[row]
-            yield {"id": utterance.id, "duration": utterance.duration, "reason": reason}
+        excluded = self.planner.excluded
+        for (row, reason), name in zip(excluded, self.index.ids(excluded.rows), strict=True):
+            yield {"id": name, "duration": float(self.index.durations[row]), "reason": reason}
 
     def announce(self) -> None:
         planner, asked = self.planner, self.planner.settings.seconds
