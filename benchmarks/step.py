@@ -124,7 +124,7 @@ def measure(recipe: Recipe, arguments: argparse.Namespace) -> dict:
     if on_gpu:
         torch.cuda.set_device(device)
     card = torch.cuda.get_device_name(device) if on_gpu else None
-    alone = SimpleNamespace(rank=0, size=1, local_size=1, device=device, card=card, gather=lambda value: [value])
+    alone = SimpleNamespace(rank=0, size=1, hosts=["here"], device=device, card=card, gather=lambda value: [value])
     precision = configure_numerics(recipe.trainer.train, alone)
     forward = Forward(build_task(recipe, device), recipe.task.augment, 0, device, precision)
     learner = Learner(forward, recipe.trainer, alone)

@@ -1,5 +1,6 @@
 """Speech recognition with a pruned transducer (Kuang et al., 2022), CTC, or both."""
 
+import json
 import math
 import re
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional
 
-from descant import pulse, rnnt
+from descant import __version__, pulse, rnnt
 from descant.controls import Controls
 from descant.data.batch import Batch
 from descant.data.index import Index, Utterance
@@ -90,7 +91,18 @@ class Recognition(Task):
 
     @classmethod
     def prepare(cls, settings: RecognitionSettings, index: Index, folder: Path) -> None:
-        build_tokenizer(settings.text, index.texts).save(folder)
+        def build() -> np.ndarray:
+            build_tokenizer(settings.text, index.texts).save(folder)
+            files = {file.name: file.read_bytes().hex() for file in folder.iterdir()}
+            return np.frombuffer(json.dumps(files).encode(), np.uint8)
+
+        if settings.text.tokenizer:
+            build()  # Every time, since the file may have changed and is checked against the transcripts.
+            return
+        # Cached, because going through millions of transcripts would delay every new run by seconds.
+        packed = index.derived(f"tokenizer {__version__} {settings.text.model_dump_json()}", build)
+        for name, content in json.loads(packed.tobytes()).items():
+            (folder / name).write_bytes(bytes.fromhex(content))
 
     def __init__(self, settings: RecognitionSettings, folder: Path) -> None:
         self.settings = settings
