@@ -35,7 +35,7 @@ train: {max_steps: 20, log_every: 1, log_utterances: true}
 batch: {seconds: 2, per_step: 4}
 checkpoint: {every_steps: 4}
 """
-LIMIT_SECONDS = 180
+LIMIT_SECONDS = 400
 COLD = ("-m", "descant")
 
 

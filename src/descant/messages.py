@@ -3,6 +3,7 @@
 import logging
 import re
 import sys
+from collections.abc import Sequence
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -25,3 +26,8 @@ def show_messages(level: int = logging.INFO) -> None:
 def printable(text: str, *, keep_lines: bool = False) -> str:
     """With control characters spelt out, so that text from a user's files cannot steer the terminal."""
     return _CONTROL.sub(lambda found: found[0] if keep_lines and found[0] == "\n" else ascii(found[0])[1:-1], text)
+
+
+def list_some(names: Sequence[str], most: int = 20) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")

@@ -16,6 +16,10 @@ class Pulse:
     waits: int = 0
     """Waits begun so far. All ranks wait at the same points, so the lowest number is the furthest behind."""
 
+    @property
+    def doing(self) -> str:
+        return self.activity if self.step is None else f"step {self.step}, {self.activity}"
+
 
 _pulse = Pulse()
 

@@ -55,9 +55,12 @@ def test_f9_a_blocked_read_is_named_with_its_step_and_stack(toy):
 
 
 def test_f10_slow_honest_work_on_one_rank_completes(toy):
-    faults = {f"slow_{phase}": {"rank": 0, "seconds": 7} for phase in ("preparation", "saving")}
-    faults["slow_validation"] = {"rank": 1, "seconds": 7}
-    assert "Finished" in toy.run(2, "train.stall_seconds=5", "train.max_steps=2", faults=faults)
+    faults = {
+        "slow_preparation": {"rank": 0, "seconds": 7},
+        "slow_validation": {"rank": 1, "seconds": 20},
+        "slow_saving": {"rank": 0, "seconds": 7},
+    }
+    assert "Finished" in toy.run(2, "train.stall_seconds=5", "train.max_steps=2", "batch.seconds=4", faults=faults)
 
 
 def test_f6_runs_side_by_side_stay_apart(toy, undisturbed_toy, tmp_path):

@@ -51,10 +51,6 @@ class _Rank:
     def __str__(self) -> str:
         return f"Rank {self.number}{self.place}"
 
-    @property
-    def doing(self) -> str:
-        return self.pulse.activity if self.pulse.step is None else f"step {self.pulse.step}, {self.pulse.activity}"
-
 
 class Supervisor:
     def __init__(self, size: int, address: str = "127.0.0.1") -> None:
@@ -181,13 +177,13 @@ class Supervisor:
             self._listen_a_while()
         evidence = f"Its stack:\n{rank.stack}" if rank.stack else "It does not answer: it is suspended or cut off."
         return RunFailure(
-            f"{rank} has stalled: no progress for {late_seconds:.0f} s ({rank.doing}). {evidence}",
+            f"{rank} has stalled: no progress for {late_seconds:.0f} s ({rank.pulse.doing}). {evidence}",
             f"Check that rank's machine, device and storage, or raise train.stall_seconds. {RESUME_REMEDY}",
         )
 
     def _death(self, rank: _Rank, ending: str | None) -> RunFailure:
         return RunFailure(
-            f"{rank} {ending or 'died'} ({rank.doing}).",
+            f"{rank} {ending or 'died'} ({rank.pulse.doing}).",
             "If nobody killed it, the machine probably ran out of memory: `dmesg` says so, and a lower batch.seconds "
             f"or loader.cache_mb helps. {RESUME_REMEDY}",
         )

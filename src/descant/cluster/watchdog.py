@@ -64,10 +64,8 @@ class Watchdog:
             explained = unpack_error(pack_error(error))
             explained.problem += alone
             return explained
-        now = pulse.read()
-        doing = now.activity if now.step is None else f"step {now.step}, {now.activity}"
         return RunFailure(
-            f"Rank {self._rank}{self.place} failed ({doing}) with {type(error).__name__}: {error}\n"
+            f"Rank {self._rank}{self.place} failed ({pulse.read().doing}) with {type(error).__name__}: {error}\n"
             + "".join(traceback.format_exception(error)).rstrip(),
             "The last lines show the code at fault. Once that is mended, repeat the command to resume.",
         )

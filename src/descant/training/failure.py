@@ -11,6 +11,7 @@ from descant.data.batch import Batch
 from descant.data.plan import Step
 from descant.errors import DescantError, RunFailure
 from descant.files import whole_folder
+from descant.messages import list_some
 from descant.tasks.task import BUILT_IN_TASKS, Progress
 from descant.training.diagnosis import Finding, diagnose
 from descant.training.layout import FAILED_BATCH_FILE, RunFolder, check_format
@@ -19,7 +20,6 @@ from descant.training.model_folder import Model, read_tensors, write_tensors
 from descant.training.run import Run
 
 FORMAT = 1
-NAMED_UTTERANCES = 10
 # Training has diverged once the loss is this many times that of the untrained model.
 DIVERGED = 2.0
 
@@ -36,9 +36,7 @@ def has_diverged(first_loss: float | None, loss: float | None) -> bool:
 
 
 def describe(finding: Finding) -> str:
-    named = ", ".join(map(repr, finding.utterances[:NAMED_UTTERANCES]))
-    more = len(finding.utterances) - NAMED_UTTERANCES
-    return f"First non-finite value: in {finding.where}.\nUtterances: {named}{f' and {more} more' if more > 0 else ''}"
+    return f"First non-finite value: in {finding.where}.\nUtterances: {list_some(list(map(repr, finding.utterances)))}"
 
 
 def explain_failure(

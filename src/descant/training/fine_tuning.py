@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from descant.errors import DescantError
+from descant.messages import list_some
 from descant.settings import differences
 from descant.training.checkpoints import find_model
 from descant.training.model_folder import Model, read_weights
@@ -39,8 +40,3 @@ def initialise_from(source: Path, model: Model) -> dict[str, list[str]]:
         if names:
             logger.info("%s: %s.", label, list_some(names))
     return {"kept": kept, "reset": reset, "unused": unused}
-
-
-def list_some(names: list[str]) -> str:
-    more = len(names) - NAMED_TENSORS
-    return ", ".join(names[:NAMED_TENSORS]) + (f" and {more} more" if more > 0 else "")

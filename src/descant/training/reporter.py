@@ -10,9 +10,9 @@ from typing import Any
 from descant.data.batch import Batch
 from descant.data.plan import Step
 from descant.files import write_whole
+from descant.messages import list_some
 from descant.tasks.task import Score
 from descant.training.failure import has_diverged
-from descant.training.fine_tuning import list_some
 from descant.training.journal import Journal
 from descant.training.meter import Meter
 from descant.training.run import Run
