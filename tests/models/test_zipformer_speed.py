@@ -19,6 +19,7 @@ from descant.models.zipformer.noise import Chance
 from descant.models.zipformer.speed import Kernel, with_speed
 from descant.tasks.recognition import Recognition, RecognitionSettings
 from descant.tasks.task import Progress
+from descant.text.tokenizer import build_tokenizer
 
 ALL_KERNELS = frozenset(Kernel)
 ONE_LAYER = {
@@ -142,7 +143,7 @@ def test_kernels_that_fail_their_trials_are_named_and_left_out(monkeypatch, capl
 @pytest.mark.parametrize(("fused", "recompute"), [(True, False), (False, True)])
 def test_the_settings_reach_the_layers(tmp_path, fused, recompute):
     settings = RecognitionSettings(model=SMALL, text={"units": "char"}, speed={"fused": fused, "recompute": recompute})
-    Recognition.prepare(settings, SimpleNamespace(texts=lambda: [["ab"]]), tmp_path)
+    build_tokenizer(settings.text, lambda: [["ab"]]).save(tmp_path)
     task, seen = Recognition(settings, tmp_path), []
     task.move_to(torch.device("cpu"))
 
