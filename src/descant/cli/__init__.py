@@ -5,7 +5,7 @@ import sys
 import typer
 
 from descant import __version__
-from descant.cli import data, models, runs
+from descant.cli import data, evaluate, runs, transcribe
 from descant.errors import DescantError
 from descant.messages import printable, show_messages
 
@@ -19,8 +19,8 @@ app = typer.Typer(
 for command in (
     runs.demo,
     runs.train,
-    models.evaluate,
-    models.transcribe,
+    evaluate.evaluate,
+    transcribe.transcribe,
     data.plan,
     runs.doctor,
     runs.replay,

@@ -1,0 +1,98 @@
+"""A stored model on its device, and what every use of it shares."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from descant.data.audio import AudioError, resample, whole_file
+from descant.data.index import Utterance
+from descant.errors import DescantError
+from descant.settings import flatten
+from descant.tasks.prediction import BATCH_SECONDS, batch_rows, predict
+from descant.tasks.task import Task
+from descant.training.checkpoints import find_model
+from descant.training.model_folder import Model
+
+NAMED_FAILURES = 10
+
+Audio = str | Path | np.ndarray | Tensor
+Kind = TypeVar("Kind", bound=Task)
+
+
+def choose_device(name: str | None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        if device.type not in BATCH_SECONDS:
+            raise RuntimeError("only the CPU and CUDA are supported")
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise DescantError(
+            f"The device {name!r} cannot be used with torch {torch.__version__}: {str(error).splitlines()[0]}",
+            "Give cpu, cuda or cuda:N; `descant doctor` checks the cards.",
+        ) from None
+    return device
+
+
+def open_file(path: str | Path) -> Utterance | AudioError:
+    try:
+        return whole_file(path)
+    except AudioError as error:
+        return error
+
+
+class LoadedModel:
+    def __init__(self, path: Path, overrides: Mapping[str, Any], device: str | None, trust_task: bool) -> None:
+        if fixed := [name for name in flatten(overrides) if not name.startswith("search.")]:
+            raise DescantError(f"{fixed[0]} is fixed by training.", "Only search.* settings can be given here.")
+        self.device = choose_device(device)
+        self.folder = find_model(path)
+        stored = Model.load(self.folder, trust_task=trust_task, search=overrides.get("search"))
+        self.task, self.settings = stored.task, stored.settings
+        self.sample_rate = stored.settings.features.sample_rate
+        self.task.model.to(self.device).eval()
+
+    def _task_as(self, kind: type[Kind], called: str) -> Kind:
+        if not isinstance(self.task, kind):
+            raise DescantError(
+                f"This is a {type(self.task).__name__} model, not {called}.",
+                "`transcribe` takes recognisers, `embed` and `verify` take speaker models, and `evaluate` takes any.",
+            )
+        return self.task
+
+    def _predict(self, utterances: Sequence[Utterance]) -> list[Any]:
+        """An utterance that cannot be read has its AudioError in its place."""
+        batches = batch_rows(utterances, BATCH_SECONDS[self.device.type])
+        results = dict(predict(self.task, utterances, batches, self.sample_rate, self.device))
+        return [results[row] for row in range(len(utterances))]
+
+    def _predict_all(self, utterances: Sequence[Utterance], source: str | Path) -> list[Any]:
+        results = self._predict(utterances)
+        failures = [
+            f"\n  {utterance.id!r}: {result.problem}"
+            for utterance, result in zip(utterances, results, strict=True)
+            if isinstance(result, AudioError)
+        ]
+        if failures:
+            raise DescantError(
+                f"{len(failures)} of the {len(utterances)} utterances in {source} cannot be decoded, "
+                f"and a score without them would mislead:{''.join(failures[:NAMED_FAILURES])}",
+                "Restore or remove them; `descant data check` lists every problem.",
+            )
+        return results
+
+    def _waveform(self, audio: np.ndarray | Tensor, sample_rate: int | None) -> np.ndarray:
+        """Mono samples in [-1, 1] or as int16, at `sample_rate` or else the model's, as floats at the model's."""
+        sample_rate = self.sample_rate if sample_rate is None else sample_rate
+        samples = np.squeeze(audio.detach().cpu().numpy() if isinstance(audio, Tensor) else audio)
+        if samples.dtype == np.int16:
+            samples = samples / 32768
+        if samples.ndim != 1 or samples.dtype.kind != "f" or not np.isfinite(samples).all() or sample_rate <= 0:
+            raise DescantError(
+                f"Cannot use {samples.dtype} samples shaped {samples.shape} at {sample_rate} Hz.",
+                "Give one channel of finite floats in [-1, 1] or of int16, and a positive rate.",
+            )
+        return resample(samples.astype(np.float32), sample_rate, self.sample_rate)
