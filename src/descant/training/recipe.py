@@ -15,7 +15,7 @@ from descant.settings import Settings, flatten, validate
 from descant.tasks.task import Task, TaskSettings, find_task
 from descant.training.averaging import AverageSettings
 from descant.training.checkpoints import CheckpointSettings
-from descant.training.scaled_adam import OptimiserSettings
+from descant.training.optimiser_settings import OptimiserSettings
 from descant.training.schedule import ScheduleSettings
 
 Precision = Literal["fp32", "bf16", "fp16"]

@@ -9,14 +9,13 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from descant.cluster.group import Group
 from descant.kernels.backend import use_backend
 from descant.kernels.optimiser import EPSILON, SQUARE_DECAY, adam_measure, adam_move
-from descant.settings import Settings
 from descant.training.flat import FlatParameters
+from descant.training.optimiser_settings import OptimiserSettings
 
 logger = logging.getLogger(__name__)
 
@@ -26,15 +25,6 @@ SCALAR_LIMIT = 10.0
 MIN_RMS, MAX_RMS = 1e-5, 3.0
 RESIZE_PERIOD = 4
 MAX_RESIZE = 0.1
-
-
-class OptimiserSettings(Settings):
-    lr: float = Field(0.045, gt=0)
-    """Base learning rate, relative to each tensor's size."""
-    clipping_scale: float = Field(2.0, gt=0)
-    """Gradients are clipped at this many times their median norm."""
-    clipping_period: int = Field(100, ge=4, le=100_000)
-    """Steps over which that median is taken."""
 
 
 class Measured(NamedTuple):

@@ -1,4 +1,7 @@
-"""The learning rate: Eden (Yao et al., 2024), with an optional cool-down that follows the length of the run."""
+"""The learning rate over a run: a warm-up, one of several ways to fall, and an optional cool-down."""
+
+import math
+from typing import Literal
 
 from pydantic import Field
 
@@ -6,21 +9,44 @@ from descant.settings import Settings
 
 
 class ScheduleSettings(Settings):
+    shape: Literal["eden", "warmup", "tri_stage", "cosine"] = "eden"
+    """How the rate falls: as in Eden, as one over the square root of the step, exponentially, or along a cosine."""
     warmup_steps: int = Field(500, ge=1)
     """Steps over which the rate rises to its full value."""
+    warmup_share: float | None = Field(None, ge=0, le=1)
+    """The same as a share of the run, which takes the place of `warmup_steps`."""
     warmup_start: float = Field(0.1, ge=0, le=1)
     """Share of the full rate at which the warm-up starts."""
     decay_steps: float = Field(7500, gt=0)
-    """Steps after which the rate falls as one over the square root of the step."""
+    """Eden: steps after which the rate falls as one over the square root of the step."""
     decay_epochs: float = Field(10.5, gt=0)
-    """Epochs after which it also falls as one over the square root of the epoch."""
+    """Eden: epochs after which it also falls as one over the square root of the epoch."""
+    hold: float = Field(0.5, ge=0, le=1)
+    """Tri-stage: share of the run after which the rate begins to fall."""
+    final: float = Field(0.05, gt=0, le=1)
+    """Tri-stage and cosine: share of the full rate that is left at the last step."""
     cooldown: float = Field(0.0, ge=0, le=1)
     """Last share of the run, over which the rate also falls linearly towards 0."""
 
 
 def rate_factor(settings: ScheduleSettings, step: int, finished_epochs: int, total_steps: int) -> float:
     """What `optimiser.lr` is multiplied by at `step`, counted from 1."""
-    decay = ((1 + (step / settings.decay_steps) ** 2) * (1 + (finished_epochs / settings.decay_epochs) ** 2)) ** -0.25
-    warmup = min(1.0, settings.warmup_start + (1 - settings.warmup_start) * step / settings.warmup_steps)
+    rise = settings.warmup_steps if settings.warmup_share is None else max(1.0, settings.warmup_share * total_steps)
+    warmup = min(1.0, settings.warmup_start + (1 - settings.warmup_start) * step / rise)
     cooldown = min(1.0, (total_steps - step + 1) / (settings.cooldown * total_steps + 1))
-    return decay * warmup * cooldown
+    return _decay(settings, step, finished_epochs, rise, total_steps) * warmup * cooldown
+
+
+def _decay(settings: ScheduleSettings, step: int, epochs: int, rise: float, total_steps: int) -> float:
+    def passed_since(start: float) -> float:
+        return (step - start) / (total_steps - start) if step > start else 0.0
+
+    match settings.shape:
+        case "eden":
+            return ((1 + (step / settings.decay_steps) ** 2) * (1 + (epochs / settings.decay_epochs) ** 2)) ** -0.25
+        case "warmup":
+            return min(1.0, math.sqrt(rise / step))
+        case "tri_stage":
+            return settings.final ** passed_since(max(rise, settings.hold * total_steps))
+        case "cosine":
+            return settings.final + (1 - settings.final) * (1 + math.cos(math.pi * passed_since(rise))) / 2

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from descant.data.plan import MicroBatch, Step
 from descant.data.upload import Uploader, pinned_for
 from descant.errors import RunFailure
 from descant.tasks.task import Progress
+from descant.training.adam import Adam
 from descant.training.averaging import WeightAverage
 from descant.training.buffers import SharedBuffers
 from descant.training.exchange import StepSum
@@ -24,11 +25,27 @@ from descant.training.flat import FlatParameters
 from descant.training.graphs import Graphs
 from descant.training.loss_scale import LossScale
 from descant.training.micro_batch import Forward
+from descant.training.optimiser_settings import OptimiserSettings
 from descant.training.recipe import TrainerSettings
 from descant.training.scaled_adam import ScaledAdam
 
 # Saving a checkpoint and comparing the ranks take this many copies of the weights, outside the graphs' memory.
 SPARE_COPIES = 3
+
+
+class Optimiser(Protocol):
+    state: dict[str, Tensor]
+
+    def __init__(self, flat: FlatParameters, settings: OptimiserSettings) -> None: ...
+
+    def measure(self, gradient: Tensor, gain: Tensor) -> Any:
+        """What `step` needs to know of the gradient times `gain`. Its field `gg` adds up to the squared norm."""
+
+    def step(self, gradient: Tensor, lr: Tensor, accept: Tensor, measured: Any) -> Tensor: ...
+
+    def never_had_gradient(self) -> list[str]: ...
+
+    def check_kernels(self, group: Group) -> None: ...
 
 
 class Votes(NamedTuple):
@@ -63,7 +80,8 @@ class Learner:
         self.forward, self.model, self._group = forward, forward.task.model, group
         self.flat = FlatParameters(dict(self.model.named_parameters()))
         self.buffers = SharedBuffers(self.model)
-        self.optimiser = ScaledAdam(self.flat, settings.optimiser)
+        kind: type[Optimiser] = ScaledAdam if settings.optimiser.method == "scaled_adam" else Adam
+        self.optimiser = kind(self.flat, settings.optimiser)
         self.loss_scale = LossScale(group.device, dynamic=forward.precision == "fp16")
         self.average = WeightAverage(self.flat.values, settings.average)
         self._per_step = settings.batch.per_step
