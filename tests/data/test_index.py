@@ -144,3 +144,37 @@ def test_concurrent_processes_build_once_and_need_no_torch(manifest):
     ranks = [subprocess.Popen([sys.executable, "-c", RANK, manifest], stdout=subprocess.PIPE) for _ in range(3)]
     output = "".join(rank.communicate(timeout=60)[0].decode() for rank in ranks)
     assert [output.count(words) for words in ("Indexed", "computed", "result 10 [0 1 2] False")] == [1, 1, 3]
+
+
+def test_speakers_are_sorted_and_coded_by_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(index_module, "_CHUNK_ROWS", 2)
+    speakers = ["b", "007", "", "b", "가", "007", "a"]
+    index = Index.open(write_lines(tmp_path / "m", [nemo_line(str(i), speaker=s) for i, s in enumerate(speakers)]))
+    names, codes = index.speakers()
+    assert (names, codes.dtype) == (["", "007", "a", "b", "가"], np.int32)
+    assert [names[code] for code in codes] == speakers
+
+
+def test_a_subset_is_an_index_of_its_own(manifest, tmp_path, monkeypatch):
+    monkeypatch.setattr(index_module, "_CHUNK_ROWS", 4)
+    index = Index.open(manifest)
+    subset = index.subset(np.array([9, 0, 5, 0, 3, 9]))
+    assert [u.id for u in subset] == ["u9", "u0", "u5", "u0#4", "u3", "u9#6"]
+    assert (subset.durations.tolist(), subset[5].text) == ([10, 1, 6, 1, 4, 10], "text 9")
+    assert index.subset(np.arange(10)).fingerprint == index.fingerprint != subset.fingerprint
+    assert list(index.subset(index.durations > 9)) == [index[9]]
+    assert index.subset(np.array([])).durations.tolist() == []
+    moved = Index.open(shutil.copytree(manifest.parent, tmp_path / "moved") / manifest.name)
+    assert moved.subset(np.arange(10))[0].source == moved[0].source != index[0].source
+
+
+def test_a_join_keeps_the_order_and_tells_equal_ids_apart(manifest, tmp_path, monkeypatch):
+    monkeypatch.setattr(index_module, "_CHUNK_ROWS", 4)
+    first = Index.open(manifest)
+    second = Index.open(write_lines(tmp_path / "m", [nemo_line(name) for name in ("u1", "u1#11", "a_sp0.9")]))
+    joined = Index.join([first, second])
+    assert [joined[row].source for row in range(13)] == [u.source for u in (*first, *second)]
+    assert [u.id for u in joined][9:] == ["u9", "u1#11#11", "u1#11", "a_sp0.9"]
+    assert joined.already_perturbed
+    assert not joined.subset(np.arange(12)).already_perturbed
+    assert Index.join([second, first]).fingerprint != joined.fingerprint

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from typer import Exit, Typer
 
 from descant.cli.options import Json, Manifest, Overrides, Recipe, TrainManifest, print_figures, print_json
+from descant.cli.reading import AudioRoot, RunPipes
 from descant.errors import DescantError
 from descant.messages import printable
 
@@ -17,7 +18,14 @@ BAR_WIDTH = 40
 app = Typer(help="Look at a manifest.", no_args_is_help=True, rich_markup_mode=None)
 
 
-def plan(recipe: Recipe, train: TrainManifest, overrides: Overrides = None, json: Json = False) -> None:
+def plan(
+    recipe: Recipe,
+    train: TrainManifest,
+    overrides: Overrides = None,
+    json: Json = False,
+    audio_root: AudioRoot = None,
+    run_pipes: RunPipes = False,
+) -> None:
     """Show the steps in an epoch, the shapes, the padding and the exclusions, without reading audio."""
     from descant.api import planning
 
@@ -25,7 +33,7 @@ def plan(recipe: Recipe, train: TrainManifest, overrides: Overrides = None, json
 
 
 @app.command("list")
-def list_utterances(manifest: Manifest) -> None:
+def list_utterances(manifest: Manifest, audio_root: AudioRoot = None, run_pipes: RunPipes = False) -> None:
     """Write the utterances as JSON lines."""
     from descant.data.index import Index
 
@@ -35,7 +43,7 @@ def list_utterances(manifest: Manifest) -> None:
 
 
 @app.command()
-def check(manifest: Manifest, json: Json = False) -> None:
+def check(manifest: Manifest, json: Json = False, audio_root: AudioRoot = None, run_pipes: RunPipes = False) -> None:
     """Decode everything and list every problem, with totals and a histogram. Errors give status 2."""
     from descant.data.check import check_manifest
 

@@ -1,5 +1,6 @@
 """Files that are built once among any number of processes, and built again when stale or damaged."""
 
+import hashlib
 import json
 import logging
 import os
@@ -26,6 +27,11 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("DESCANT_CACHE"):
         return Path(chosen).expanduser().absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "descant"
+
+
+def short_digest(key: str | bytes) -> str:
+    """A name for what is cached under this key."""
+    return hashlib.sha256(os.fsencode(key)).hexdigest()[:24]
 
 
 def cached(

@@ -1,13 +1,8 @@
 """A manifest as a memory-mapped table, cached on disk."""
 
-import dataclasses
-import hashlib
 import logging
 import mmap
-import operator
-import os
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from descant import pulse
-from descant.data.cache import Notes, cache_folder, cached
+from descant.data.cache import Notes, cache_folder, cached, short_digest
+from descant.data.columns import NAMES, SCHEMA, Columns, columns_of, write_chunks
+from descant.data.ids import IdSet
 from descant.data.readers import Manifest, ManifestError, chunks, read_entries
 from descant.data.utterance import Utterance
 from descant.errors import DescantError
@@ -24,19 +21,16 @@ __all__ = ["Index", "Utterance"]
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Raise this when the columns change, or when a reader comes to read the same manifest differently."""
 
 _CHUNK_ROWS = 16384
+_PROGRESS_ROWS = 1_000_000
 _RESIDENT_BYTES = 128 << 20
-_PERTURBED_ID = re.compile(r"^sp[01]\.\d+-|_sp[01]\.\d+")
-_ARROW_TYPES: dict[object, pa.DataType] = {str: pa.large_string(), float: pa.float64(), int: pa.int16()}
-_SCHEMA = pa.schema([(field.name, _ARROW_TYPES[field.type]) for field in dataclasses.fields(Utterance)])
-_NAMES: list[str] = _SCHEMA.names
 
 
 class Index:
-    """The utterances of a manifest, by row. Safe to read from several threads."""
+    """The utterances of a manifest, by row. Ids are unique. Safe to read from several threads."""
 
     def __init__(self, manifest: Path, file: Path, notes: Notes) -> None:
         self.path = manifest
@@ -45,6 +39,7 @@ class Index:
         self.already_perturbed: bool = notes["already_perturbed"]
         """Whether the manifest holds speed-perturbed copies."""
         self._file = file
+        self._identity = self.fingerprint + notes["sources"]
         with file.open("rb") as stream:
             self._map = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
         reader = pa.ipc.open_file(pa.py_buffer(self._map))
@@ -55,43 +50,78 @@ class Index:
         self._rows = range(sum(len(columns[0]) for columns in self._chunks))
 
     @classmethod
-    def open(cls, manifest: Path, root: Path | None = None) -> "Index":
-        """Read a manifest of any form, or its cached table. Relative audio paths are tried under `root` first."""
-        source = Manifest(manifest, root)
+    def open(cls, manifest: Path, root: Path | None = None, *, run_pipes: bool | None = None) -> "Index":
+        """Read a manifest of any form, or its cached table.
+
+        Relative audio paths are tried under `root` first. `run_pipes` allows the manifest's shell commands to run.
+        They default to the variables DESCANT_AUDIO_ROOT and DESCANT_RUN_PIPES, which the ranks of a run inherit.
+        """
+        source = Manifest(manifest, root, run_pipes)
         return cached(
-            cache_folder()
-            / f"index-v{FORMAT_VERSION}"
-            / _short_digest(f"{source.path}\0{source.given_root}")
-            / "rows.arrow",
+            _table_file(f"{source.path}\0{source.given_root}\0{source.run_pipes}"),
             build=lambda file: _build(source, file),
             is_current=lambda notes: source.is_unchanged_since(notes["inputs"]),
             load=lambda file, notes: cls(source.path, file, notes),
         )
+
+    @classmethod
+    def join(cls, indexes: Sequence["Index"]) -> "Index":
+        """The rows of each index in turn, with the first one's `path`. An id that came before gains `#position`."""
+        if len(indexes) == 1:
+            return indexes[0]
+        batches = [pa.record_batch(columns, schema=SCHEMA) for index in indexes for columns in index._chunks]
+        table = pa.Table.from_batches(batches, SCHEMA)
+        pieces = (table.slice(first, _CHUNK_ROWS) for first in range(0, len(table), _CHUNK_ROWS))
+        joined = indexes[0]._rearranged(" ".join(index._identity for index in indexes), pieces)
+        for index in indexes:
+            index._release_pages()
+        return joined
+
+    def subset(self, rows: np.ndarray) -> "Index":
+        """These rows (numbers, or a mask), in this order. If a row repeats, the copy's id gains `#position`."""
+        chosen = np.arange(len(self), dtype="<i8")[rows] if len(rows) else np.empty(0, "<i8")
+        pieces = (self._take(chosen[first : first + _CHUNK_ROWS]) for first in range(0, len(chosen), _CHUNK_ROWS))
+        return self._rearranged(f"{self._identity} rows {short_digest(chosen.tobytes())}", pieces)
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def __getitem__(self, row: int) -> Utterance:
         chunk, place = divmod(self._rows[row], _CHUNK_ROWS)
-        columns = zip(_NAMES, self._chunks[chunk], strict=True)
+        columns = zip(NAMES, self._chunks[chunk], strict=True)
         utterance = Utterance(**{name: column[place].as_py() for name, column in columns})
         self._release_pages()
         return utterance
 
     def __iter__(self) -> Iterator[Utterance]:
-        for columns in zip(*map(self._column, _NAMES), strict=True):
+        for columns in zip(*map(self._column, NAMES), strict=True):
             for values in zip(*(column.to_pylist() for column in columns), strict=True):
-                yield Utterance(**dict(zip(_NAMES, values, strict=True)))
+                yield Utterance(**dict(zip(NAMES, values, strict=True)))
 
     @cached_property
     def durations(self) -> np.ndarray:
         """Seconds, float64, by row. 0 where the manifest gives none and the file's header cannot be read."""
         pieces = (np.array(chunk) for chunk in self._column("duration"))
-        return self.derived("index.durations", lambda: np.concatenate(list(pieces)))
+        return self.derived("index.durations", lambda: np.concatenate([np.empty(0), *pieces]))
 
     def texts(self) -> Iterator[list[str]]:
         """The transcripts in row order, a chunk at a time."""
         return (chunk.to_pylist() for chunk in self._column("text"))
+
+    def speakers(self) -> tuple[list[str], np.ndarray]:
+        """The distinct names, sorted, and each row's place among them (int32). Rows without one have the name ""."""
+        names = sorted({name for chunk in self._column("speaker") for name in chunk.unique().to_pylist()})
+
+        def codes() -> np.ndarray:
+            places = {name: place for place, name in enumerate(names)}
+            pieces = [np.empty(0, np.int32)]
+            for chunk in self._column("speaker"):
+                encoded = chunk.dictionary_encode()
+                recode = np.array([places[name] for name in encoded.dictionary.to_pylist()], np.int32)
+                pieces.append(recode[encoded.indices.to_numpy()])
+            return np.concatenate(pieces)
+
+        return names, self.derived("index.speakers", codes)
 
     def ids(self, rows: np.ndarray) -> Iterator[str]:
         """Of these rows, which ascend. For many of them this is far quicker than indexing."""
@@ -109,16 +139,43 @@ class Index:
             return {"name": name, "fingerprint": self.fingerprint}
 
         return cached(
-            self._file.with_name(f"{_short_digest(name)}.npy"),
+            self._file.with_name(f"{short_digest(name)}.npy"),
             build=build,
             is_current=lambda notes: notes["fingerprint"] == self.fingerprint,
             load=lambda file, _: np.asarray(np.load(file, mmap_mode="r")),
         )
 
+    def _take(self, rows: np.ndarray) -> pa.Table:
+        """Chunk by chunk, because Arrow would first copy each whole column."""
+        order = np.argsort(rows, kind="stable")
+        numbers, places = np.divmod(rows[order], _CHUNK_ROWS)
+        batches = [
+            pa.record_batch(self._chunks[number], schema=SCHEMA).take(places[numbers == number])
+            for number in np.unique(numbers)
+        ]
+        self._release_pages()
+        return pa.Table.from_batches(batches).take(np.argsort(order))
+
+    def _rearranged(self, key: str, pieces: Iterable[pa.Table]) -> "Index":
+        """The index of these chunks, which `key` determines."""
+
+        def with_unique_ids() -> Iterator[Columns]:
+            seen = IdSet()
+            for piece in pieces:
+                columns = {name: piece[name].to_numpy().tolist() for name in NAMES}
+                yield columns | {"id": seen.add_numbered(columns["id"])}
+
+        return cached(
+            _table_file(key),
+            build=lambda file: write_chunks(file, with_unique_ids()),
+            is_current=lambda _: True,
+            load=lambda file, notes: Index(self.path, file, notes),
+        )
+
     def _column(self, name: str) -> Iterator[pa.Array]:
         for columns in self._chunks:
             pulse.beat()
-            yield columns[_NAMES.index(name)]
+            yield columns[NAMES.index(name)]
             self._release_pages()
 
     def _release_pages(self) -> None:
@@ -130,30 +187,22 @@ class Index:
             self._map.madvise(mmap.MADV_DONTNEED)
 
 
+def _table_file(key: str) -> Path:
+    return cache_folder() / f"index-v{FORMAT_VERSION}" / short_digest(key) / "rows.arrow"
+
+
 def _build(manifest: Manifest, file: Path) -> Notes:
-    digest = hashlib.sha256()
-    already_perturbed = False
-    rows = 0
     pulse.beat(f"indexing {manifest.path}")
-    with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_file(sink, _SCHEMA) as writer:
-        for utterances in chunks(_utterances(manifest), _CHUNK_ROWS):
-            columns = {name: list(map(operator.attrgetter(name), utterances)) for name in _NAMES}
-            batch = pa.record_batch(columns, schema=_SCHEMA)
-            writer.write_batch(batch)
-            for name in _NAMES:
-                if name != "source":
-                    digest.update(_canonical_bytes(columns[name]))
-            already_perturbed = already_perturbed or any(map(_is_perturbed, utterances))
-            rows += len(utterances)
-            if rows % (64 * _CHUNK_ROWS) == 0:
-                log.info("Indexing %s: %s utterances so far.", manifest.path, f"{rows:,}")
+    notes = write_chunks(file, map(columns_of, chunks(_utterances(manifest), _CHUNK_ROWS)))
     under = f"; audio paths are relative to {manifest.root}" if manifest.root else ""
-    log.info("Indexed %s utterances of %s%s.", f"{rows:,}", manifest.path, under)
-    return {"fingerprint": digest.hexdigest()[:32], "already_perturbed": already_perturbed, "inputs": manifest.inputs()}
+    log.info("Indexed %s utterances of %s%s.", f"{notes['rows']:,}", manifest.path, under)
+    return notes | {"inputs": manifest.inputs()}
 
 
 def _utterances(manifest: Manifest) -> Iterator[Utterance]:
-    for entry in read_entries(manifest):
+    for count, entry in enumerate(read_entries(manifest), 1):
+        if count % _PROGRESS_ROWS == 0:
+            log.info("Indexing %s: %s utterances so far.", manifest.path, f"{count:,}")
         if not isinstance(entry, ManifestError):
             yield entry.utterance
         elif entry.is_warning:
@@ -161,18 +210,3 @@ def _utterances(manifest: Manifest) -> Iterator[Utterance]:
         else:
             raise DescantError(entry.problem, f"{entry.remedy} `descant data check` lists every problem at once.")
     manifest.report_unreadable()
-
-
-def _canonical_bytes(column: list) -> bytes:
-    if isinstance(column[0], str):
-        return np.fromiter(map(len, column), "<i8").tobytes() + "".join(column).encode()
-    return np.array(column, "<f8").tobytes()
-
-
-def _is_perturbed(utterance: Utterance) -> bool:
-    """By its speed, or by the id that Kaldi and Lhotse give a copy, which may have been written out as plain audio."""
-    return utterance.speed != 1 or _PERTURBED_ID.search(utterance.id) is not None
-
-
-def _short_digest(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:24]

@@ -10,10 +10,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Protocol, TypeVar
 
-import numpy as np
-
 from descant import pulse
 from descant.data.audio import AudioError, whole_file
+from descant.data.ids import IdSet
 from descant.data.pool import Pool
 from descant.data.readers import kaldi, lhotse, nemo, unsupported
 from descant.data.readers.entries import TO_THE_END, Entry, ManifestError, Place, excerpt
@@ -41,7 +40,7 @@ FORMS: tuple[Form, ...] = (kaldi, nemo, lhotse)
 
 def read_entries(manifest: Manifest) -> Iterator[Entry | ManifestError]:
     """Every utterance and every fault, in the manifest's order. Ids are unique and durations are known."""
-    ids = _IdSet()
+    ids = IdSet()
     position = 0
     for chunk in chunks(_parse(manifest), _CHUNK_LINES):
         entries = [entry for entry in chunk if isinstance(entry, Entry)]
@@ -122,20 +121,3 @@ def _file_seconds(manifest: Manifest, entries: list[Entry]) -> dict[str, float]:
             else:
                 lengths[source] = length
     return lengths
-
-
-class _IdSet:
-    """The ids seen so far, as sorted 64-bit hashes: a tenth of the memory of a set of strings."""
-
-    def __init__(self) -> None:
-        self._hashes = np.array([np.iinfo(np.int64).max])  # A sentinel, so that every search ends inside the array.
-
-    def add(self, ids: list[str]) -> list[bool]:
-        """Add these ids, and say of each whether it came before."""
-        hashes, firsts = np.unique(np.fromiter(map(hash, ids), np.int64), return_index=True)
-        places = np.searchsorted(self._hashes, hashes)
-        is_new = self._hashes[places] != hashes
-        self._hashes = np.insert(self._hashes, places[is_new], hashes[is_new])
-        is_repeat = np.ones(len(ids), bool)
-        is_repeat[firsts[is_new]] = False
-        return is_repeat.tolist()

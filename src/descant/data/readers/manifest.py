@@ -15,6 +15,9 @@ from descant.data.readers.entries import ManifestError, Place, excerpt
 
 log = logging.getLogger(__name__)
 
+AUDIO_ROOT_VARIABLE = "DESCANT_AUDIO_ROOT"
+RUN_PIPES_VARIABLE = "DESCANT_RUN_PIPES"
+
 MAX_LINE_CHARACTERS = 32 << 20
 MAX_UNREADABLE_HEADERS = 1000
 _MAX_ROOT_PROBES = 100
@@ -23,7 +26,10 @@ _MAX_ROOT_PROBES = 100
 class Manifest:
     """One reading of a manifest, which remembers the files that the result depends on."""
 
-    def __init__(self, path: Path, root: Path | None = None) -> None:
+    def __init__(self, path: Path, root: Path | None = None, run_pipes: bool | None = None) -> None:
+        if root is None and (chosen := os.environ.get(AUDIO_ROOT_VARIABLE)):
+            root = Path(chosen)
+        self.run_pipes = os.environ.get(RUN_PIPES_VARIABLE) == "1" if run_pipes is None else run_pipes
         path = Path(path).expanduser()
         self.path = Path(os.path.normpath(Path(os.path.realpath(path.parent)) / path.name))
         self.given_root = None if root is None else Path(os.path.realpath(Path(root).expanduser()))
