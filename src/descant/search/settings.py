@@ -1,16 +1,29 @@
 """How a transcript is searched for."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import Field
 
-from descant.settings import Settings
+from descant.models.zipformer.chunks import ChunkSettings
+
+Head = Literal["transducer", "attention", "ctc"]
+HEADS: tuple[Head, ...] = get_args(Head)
 
 
-class SearchSettings(Settings):
+class SearchSettings(ChunkSettings):
+    head: Literal[Head, "auto"] = "auto"
+    """The head that decodes; `auto` is the first that the model has of transducer, attention and CTC."""
     method: Literal["greedy", "beam"] = "beam"
-    """Take the best token at each frame, or keep several hypotheses."""
+    """Take the best token each time, or keep several hypotheses."""
     beam: int = Field(4, ge=1, le=256)
     """Number of hypotheses that the beam search keeps."""
     blank_penalty: float = Field(0.0, ge=-100, le=100)
-    """Subtracted from the blank's logit; raise it if words go missing."""
+    """Subtracted from the logit of the transducer's blank; raise it if words go missing."""
+    ctc_prefixes: bool = False
+    """With `method=beam`, search a CTC head by prefixes; otherwise it is decoded greedily."""
+    ctc_weight: float = Field(0.3, ge=0, le=1)
+    """Share of the CTC head, if there is one, in the scores of the attention head's search."""
+    length_norm: float = Field(1.0, ge=0, le=2)
+    """That search divides a score by this power of the number of tokens; raise it if transcripts end early."""
+    max_length: float = Field(1.0, gt=0, le=1)
+    """That search ends a hypothesis at this many tokens for each of the encoder's frames."""

@@ -1,4 +1,4 @@
-"""Speech recognition with a pruned transducer (Kuang et al., 2022), CTC, or both."""
+"""Speech recognition with any of a pruned transducer (Kuang et al., 2022), CTC and an attention decoder."""
 
 import json
 import math
@@ -6,80 +6,42 @@ import re
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Literal, Self
 
 import numpy as np
 import torch
-from pydantic import Field, model_validator
 from torch import Tensor
-from torch.nn import functional
 
 from descant import __version__, pulse, rnnt
 from descant.controls import Controls
 from descant.data.batch import Batch
 from descant.data.index import Index, Utterance
-from descant.features.fbank import Fbank
-from descant.features.padding import valid_positions
+from descant.features.fbank import HOP_MS, Fbank
 from descant.features.specaugment import spec_augment
-from descant.models.recogniser import ModelSettings, Recogniser
-from descant.models.zipformer.speed import Kernel, SpeedSettings, with_speed
+from descant.models.recogniser import Recogniser
+from descant.models.zipformer.speed import Kernel, with_speed
 from descant.models.zipformer.trials import usable_kernels
 from descant.scoring.errors import ErrorCounts, align_words, count_errors
-from descant.search.ctc import ctc_greedy_search
+from descant.search.attention import attention_search
+from descant.search.ctc import ctc_greedy_search, ctc_prefix_search
 from descant.search.hypothesis import Hypothesis
-from descant.search.settings import SearchSettings
 from descant.search.transducer import beam_search, greedy_search
-from descant.settings import Settings
-from descant.tasks.task import Loss, Progress, Score, Task, TaskSettings
+from descant.tasks.recognition_losses import attention_losses, consistency_losses, transducer_losses, two_views
+from descant.tasks.recognition_settings import ClockSettings, LossSettings, RecognitionSettings
+from descant.tasks.stream_end import encode_as_streamed, within_audio
+from descant.tasks.task import Loss, Progress, Score, Task
 from descant.tasks.transcript import Transcript, Word
 from descant.text.normalise import normalise
-from descant.text.tokenizer import TextSettings, build_tokenizer, load_tokenizer
+from descant.text.tokenizer import build_tokenizer, load_tokenizer
 from descant.text.units import BLANK_ID
 
+__all__ = ["ClockSettings", "LossSettings", "Recognition", "RecognitionSettings"]
+
 OUTPUT_FRAME_SECONDS = 0.04
+"""Of the Zipformer; `Recognition.frame_seconds` holds for any encoder."""
 CLOCK_TICK_SECONDS = 600
 WORST_UTTERANCES = 20
 # The task's own controls; the model's follow them.
-SIMPLE_WEIGHT, PRUNED_WEIGHT, MASKS_ON, OWN_CONTROLS = range(4)
-
-
-class LossSettings(Settings):
-    transducer: float = Field(1.0, ge=0)
-    """Weight of the transducer loss; at 0 the model has no transducer head."""
-    ctc: float = Field(0.0, ge=0)
-    """Weight of the CTC loss; at 0 the model has no CTC head."""
-    lattice: Literal["regular", "modified"] = "regular"
-    """`modified` allows one token a frame, as the searches do. That matters for units as short as characters."""
-    prune_range: int = Field(5, ge=2, le=1000)
-    """Token positions that the pruned loss keeps for each frame."""
-    lm_only_scale: float = Field(0.25, ge=0, lt=1)
-    """Share of the simple loss that comes from the decoder alone."""
-    warmup_steps: int = Field(2000, ge=1)
-    """Steps over which weight moves from the simple loss to the pruned one."""
-
-    @model_validator(mode="after")
-    def _has_a_head(self) -> Self:
-        if not (self.transducer or self.ctc):
-            raise ValueError("loss.transducer and loss.ctc are both 0, which leaves nothing to learn")
-        return self
-
-
-class ClockSettings(Settings):
-    """The clock of the Zipformer's noise and gradient edits, which ticks once for 600 s of padded audio."""
-
-    start: float = Field(0.0, ge=0)
-    """Its value at the first step; 20000 skips the heavy early noise."""
-    rate: float = Field(1.0, ge=0)
-    """Makes it run this many times as fast, for short runs."""
-
-
-class RecognitionSettings(TaskSettings):
-    model: ModelSettings = ModelSettings()
-    text: TextSettings = TextSettings()
-    loss: LossSettings = LossSettings()
-    clock: ClockSettings = ClockSettings()
-    search: SearchSettings = SearchSettings()
-    speed: SpeedSettings = SpeedSettings()
+SIMPLE_WEIGHT, PRUNED_WEIGHT, MASKS_ON, OWN_TOKENS, OWN_CONTROLS = range(5)
 
 
 class Recognition(Task):
@@ -87,7 +49,14 @@ class Recognition(Task):
     model: Recogniser
     kernels: frozenset[Kernel] = frozenset()
     """The fused kernels that training uses."""
-    vocabulary_tensors = ("decoder.embedding.", "joiner.output_linear.", "simple_", "ctc_output.")
+    vocabulary_tensors = (
+        "decoder.embedding.",
+        "joiner.output_linear.",
+        "simple_",
+        "ctc_output.",
+        "attention_decoder.embedding.",
+        "attention_decoder.output.",
+    )
 
     @classmethod
     def prepare(cls, settings: RecognitionSettings, index: Index, folder: Path) -> None:
@@ -114,7 +83,13 @@ class Recognition(Task):
             vocab_size=len(self.tokenizer),
             transducer=settings.loss.transducer > 0,
             ctc=settings.loss.ctc > 0,
+            attention=settings.loss.attention > 0,
         )
+        self.frame_seconds = self.model.stride * HOP_MS / 1000
+        """The length of one of the encoder's frames."""
+        chunks = settings.search.chunks(settings.model)
+        if settings.model.causal:
+            self.model.encoder.chunks = chunks
         # As part of the model it follows that to its device. It adds nothing to the state dict.
         self.model.add_module("fbank", fbank := Fbank(settings.features))
         self.fbank = fbank
@@ -124,7 +99,7 @@ class Recognition(Task):
 
     def move_to(self, device: torch.device) -> None:
         self.model.to(device)
-        if self.settings.speed.fused:
+        if self.settings.speed.fused and self.settings.model.encoder == "zipformer":
             self.kernels = usable_kernels(self.settings.model, device)
 
     def targets(self, utterance: Utterance) -> Sequence[int]:
@@ -139,7 +114,7 @@ class Recognition(Task):
         return index.derived(f"tokens-{self.tokenizer.fingerprint}", count)
 
     def fits(self, samples: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        frames = Recogniser.output_lengths(self.fbank.frames(samples))
+        frames = self.model.output_lengths(self.fbank.frames(samples))
         tokens, repeats = sizes.T
         fits = frames > 0
         if self.model.has_transducer:
@@ -148,87 +123,92 @@ class Recognition(Task):
             fits &= tokens <= frames * (loss.prune_range - 1 if loss.lattice == "regular" else 1)
         if self.model.has_ctc:
             fits &= tokens + repeats <= frames
+        if self.model.has_attention:
+            # Its loss would be finite, but the search could never write so many tokens.
+            fits &= tokens <= frames
         return fits
 
     def draw(self, progress: Progress, rng: np.random.Generator) -> np.ndarray:
         settings, done = self.settings, progress.step - 1
         warmed = min(1.0, progress.step / settings.loss.warmup_steps)
-        own = np.empty(OWN_CONTROLS)
+        own = np.zeros(OWN_CONTROLS)
         own[SIMPLE_WEIGHT] = settings.loss.transducer * (1 - 0.5 * warmed)
         own[PRUNED_WEIGHT] = settings.loss.transducer * (0.1 + 0.9 * warmed)
         own[MASKS_ON] = done >= settings.augment.masks_after * progress.total_steps
+        if settings.loss.teacher_forcing < 1:
+            ramp = settings.loss.teacher_forcing_ramp * progress.total_steps
+            own[OWN_TOKENS] = rng.random() < (1 - settings.loss.teacher_forcing) * min(1, progress.step / max(ramp, 1))
         clock = settings.clock.start + settings.clock.rate * done * progress.step_seconds / CLOCK_TICK_SECONDS
         return np.concatenate([own, self.model.control_table.draw(clock, rng)])
 
     def loss(self, batch: Batch, controls: Controls) -> Loss:
+        settings, augment, masks_on = self.settings.loss, self.settings.augment, controls.value(MASKS_ON)
         features, lengths = self.fbank(batch.audio, batch.lengths)
-        features = spec_augment(features, lengths, self.settings.augment, controls.value(MASKS_ON))
+        if settings.consistency:
+            masking = settings.consistency_masking
+            features, lengths, batch = two_views(features, lengths, batch, augment, masking, masks_on)
+        else:
+            features = spec_augment(features, lengths, augment, masks_on)
         noise = with_speed(controls.after(OWN_CONTROLS), self.kernels, self.settings.speed.recompute)
         encoded, frames = self.model.encode(features, lengths, noise, batch.weights)
-        terms: dict[str, tuple[Tensor | float, Tensor]] = {}
-        if self.model.has_transducer:
-            simple, pruned = self._transducer_losses(encoded, frames, batch, noise)
-            terms["simple"] = controls.value(SIMPLE_WEIGHT), simple
-            terms["pruned"] = controls.value(PRUNED_WEIGHT), pruned
-        if self.model.has_ctc:
-            log_probs = self.model.ctc_log_probs(encoded, noise)
-            ctc = rnnt.ctc_loss(log_probs, batch.tokens, frames, batch.token_lengths, BLANK_ID, reduction="none")
-            terms["ctc"] = self.settings.loss.ctc, ctc
+        terms = self._terms(encoded, frames, batch, controls, noise)
         parts = {name: (losses * batch.weights).sum() for name, (_, losses) in terms.items()}
         total = torch.stack([weight * parts[name] for name, (weight, _) in terms.items()]).sum()
         return Loss(total, (frames * batch.weights).sum(), parts)
 
-    def _transducer_losses(
-        self, encoded: Tensor, frames: Tensor, batch: Batch, noise: Controls
-    ) -> tuple[Tensor, Tensor]:
-        """The simple and the pruned loss of each row."""
-        model, tokens = self.model, batch.tokens
-        valid = valid_positions(batch.token_lengths + 1, tokens.shape[1] + 1) & (batch.weights[:, None] > 0)
-        decoded = model.decoder(functional.pad(tokens, (1, 0), value=BLANK_ID), noise, valid)
-        boundary = functional.pad(torch.stack([batch.token_lengths, frames], dim=1), (2, 0))
-        simple, (px_grad, py_grad) = rnnt.rnnt_loss_smoothed(
-            model.simple_lm_proj(decoded),
-            model.simple_am_proj(encoded),
-            tokens,
-            BLANK_ID,
-            lm_only_scale=self.settings.loss.lm_only_scale,
-            am_only_scale=0.0,
-            boundary=boundary,
-            rnnt_type=self.settings.loss.lattice,
-            reduction="none",
-            return_grad=True,
-        )
-        pruned = rnnt.fused_pruned_loss(
-            model.joiner.encoder_proj(encoded),
-            model.joiner.decoder_proj(decoded),
-            model.joiner.output_linear.weight,
-            model.joiner.output_linear.bias,
-            tokens,
-            rnnt.get_rnnt_prune_ranges(px_grad, py_grad, boundary, self.settings.loss.prune_range, widen=False),
-            BLANK_ID,
-            boundary=boundary,
-            rnnt_type=self.settings.loss.lattice,
-            reduction="none",
-        )
-        return simple, pruned
+    def _terms(
+        self, encoded: Tensor, frames: Tensor, batch: Batch, controls: Controls, noise: Controls
+    ) -> dict[str, tuple[Tensor | float, Tensor]]:
+        """Each part of the loss: its weight, and its value for each row."""
+        model, settings = self.model, self.settings.loss
+        terms: dict[str, tuple[Tensor | float, Tensor]] = {}
+        if model.has_transducer:
+            simple, pruned = transducer_losses(model, encoded, frames, batch, settings, noise)
+            terms["simple"] = controls.value(SIMPLE_WEIGHT), simple
+            terms["pruned"] = controls.value(PRUNED_WEIGHT), pruned
+        if model.has_ctc:
+            log_probs = model.ctc_log_probs(encoded, noise)
+            ctc = rnnt.ctc_loss(log_probs, batch.tokens, frames, batch.token_lengths, BLANK_ID, reduction="none")
+            terms["ctc"] = settings.ctc, ctc
+            if settings.consistency:
+                terms["consistency"] = settings.consistency, consistency_losses(log_probs, frames)
+        if model.has_attention:
+            # A graph cannot branch, so it finds the decoder's own tokens whenever the schedule may ask for them.
+            may_use_own = settings.teacher_forcing < 1 and (controls.host is None or controls.fires(OWN_TOKENS))
+            own = controls.value(OWN_TOKENS) if may_use_own else None
+            losses = attention_losses(model.attention_decoder, encoded, frames, batch, settings.label_smoothing, own)
+            terms["attention"] = settings.attention, losses
+        return terms
 
     def predict(self, batch: Batch) -> list[Transcript]:
-        model, search = self.model, self.settings.search
-        encoded, frames = model.encode(*self.fbank(batch.audio, batch.lengths))
-        if not model.has_transducer:
-            found = ctc_greedy_search(model.ctc_log_probs(encoded), frames)
-        elif search.method == "greedy":
-            found = greedy_search(model.decoder, model.joiner, encoded, frames, search.blank_penalty)
+        if self.settings.model.causal:
+            streamed = self._search(*encode_as_streamed(self.model, self.fbank, batch.audio, batch.lengths))
+            found = [within_audio(*row, self.fbank) for row in zip(streamed, batch.lengths.tolist(), strict=True)]
         else:
-            found = beam_search(model.decoder, model.joiner, encoded, frames, search.beam, search.blank_penalty)
-        return [self._transcript(hypothesis) for hypothesis in found]
+            found = self._search(*self.model.encode(*self.fbank(batch.audio, batch.lengths)))
+        return [self.transcript(hypothesis) for hypothesis in found]
 
-    def _transcript(self, found: Hypothesis) -> Transcript:
+    def _search(self, encoded: Tensor, frames: Tensor) -> list[Hypothesis]:
+        model, search = self.model, self.settings.search
+        match self.settings.head, search.method:
+            case "transducer", "greedy":
+                return greedy_search(model.decoder, model.joiner, encoded, frames, search.blank_penalty)
+            case "transducer", "beam":
+                return beam_search(model.decoder, model.joiner, encoded, frames, search.beam, search.blank_penalty)
+            case "attention", _:
+                log_probs = model.ctc_log_probs(encoded) if model.has_ctc else None
+                return attention_search(model.attention_decoder, encoded, frames, search, log_probs)
+            case "ctc", "beam" if search.ctc_prefixes:
+                return ctc_prefix_search(model.ctc_log_probs(encoded), frames, search.beam)
+            case _:
+                return ctc_greedy_search(model.ctc_log_probs(encoded), frames)
+
+    def transcript(self, found: Hypothesis) -> Transcript:
         words = [
             Word(
                 word,
-                start=round(found.frames[first] * OUTPUT_FRAME_SECONDS, 2),
-                end=round((found.frames[last] + 1) * OUTPUT_FRAME_SECONDS, 2),
+                start=round(found.frames[first] * self.frame_seconds, 2),
+                end=round((found.frames[last] + 1) * self.frame_seconds, 2),
                 confidence=round(math.exp(np.mean(found.log_probs[first : last + 1])), 4),
             )
             for word, first, last in self.tokenizer.words(found.tokens)

@@ -1,0 +1,112 @@
+"""The bidirectional encoder of Listen, Attend and Spell (Chan et al., 2016) and Deep Speech 2 (Amodei et al., 2016)."""
+
+import warnings
+from typing import Any, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from descant.models.fronts import FrontKind
+from descant.models.zipformer.edits import widened
+from descant.models.zipformer.settings import Count, Width
+from descant.settings import Settings
+
+# The weights lie in the trainer's flat buffer, and cuDNN's copy of them costs little beside the recurrence.
+warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
+
+
+class RecurrentSettings(Settings):
+    front: FrontKind = "vgg"
+    """`vgg` and the much cheaper `strided` give 25 frames a second, and `deepspeech2` gives 50."""
+    front_channels: tuple[Width, Width] = (64, 128)
+    """Channels of the front's first and second half."""
+    cell: Literal["lstm", "gru"] = "lstm"
+    """The kind of recurrent layer."""
+    layers: Count = 3
+    """Bidirectional layers."""
+    dim: Width = 512
+    """Width of each direction; the encoder's output has twice that."""
+    residual: bool = False
+    """Add each layer's output to its input, after projecting the front's output to that width."""
+    dropout: float = Field(0.3, ge=0, lt=1)
+    """Dropout after each layer."""
+
+
+class _Recurrence(nn.RNNBase):
+    """One layer in one direction, batch first. Deeper ones would use cuDNN's dropout, which ignores our seeds."""
+
+    def __init__(self, input_dim: int, dim: int) -> None:
+        super().__init__(input_size=input_dim, hidden_size=dim, batch_first=True)  # type: ignore[call-arg]
+
+    def flatten_parameters(self) -> None:
+        """Would move the weights out of the trainer's flat buffer."""
+
+    def forward(self, x: Tensor, state: Any = None) -> tuple[Tensor, Any]:
+        # Autocast can give cuDNN float16 even in a bf16 run, which has no loss scale to protect the gradients.
+        with torch.autocast(x.device.type, enabled=False):
+            return super().forward(widened(x), state)
+
+
+class LSTM(_Recurrence, nn.LSTM):  # type: ignore[misc]
+    def reset_parameters(self) -> None:
+        """The forget gates start open (Jozefowicz et al., 2015)."""
+        super().reset_parameters()
+        self.get_parameter("bias_hh_l0").detach()[self.hidden_size : 2 * self.hidden_size] += 1
+
+
+class GRU(_Recurrence, nn.GRU):  # type: ignore[misc]
+    pass
+
+
+class _Reverse(torch.autograd.Function):
+    """Reversing is its own inverse, so the backward pass gathers too, where torch's would scatter."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, order: Tensor) -> Tensor:
+        ctx.save_for_backward(order)
+        return _reversed(x.detach(), order)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return _reversed(grad, *ctx.saved_tensors), None
+
+
+def _reversed(x: Tensor, order: Tensor) -> Tensor:
+    if x.requires_grad and not torch.jit.is_tracing():
+        return _Reverse.apply(x, order)
+    return x.gather(1, order[..., None].expand_as(x))
+
+
+class BidirectionalLayer(nn.Module):
+    def __init__(self, input_dim: int, settings: RecurrentSettings) -> None:
+        super().__init__()
+        cell = LSTM if settings.cell == "lstm" else GRU
+        self.norm = nn.LayerNorm(input_dim)
+        self.forwards, self.backwards = cell(input_dim, settings.dim), cell(input_dim, settings.dim)
+        self.dropout = nn.Dropout(settings.dropout)
+
+    def forward(self, x: Tensor, reversal: Tensor) -> Tensor:
+        x = self.norm(x)
+        backwards = _reversed(self.backwards(_reversed(x, reversal))[0], reversal)
+        return self.dropout(torch.cat([self.forwards(x)[0], backwards], -1))
+
+
+class RecurrentEncoder(nn.Module):
+    def __init__(self, settings: RecurrentSettings, input_dim: int) -> None:
+        super().__init__()
+        self.residual, dim = settings.residual, 2 * settings.dim
+        self.project = nn.Linear(input_dim, dim) if self.residual else nn.Identity()
+        input_dims = [dim if self.residual else input_dim] + [dim] * (settings.layers - 1)
+        self.layers = nn.ModuleList(BidirectionalLayer(each, settings) for each in input_dims)
+        self.norm = nn.LayerNorm(dim)
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        """(N, T, input_dim) to (N, T, 2 · dim)."""
+        # Each row is reversed within its own length, so that both directions reach the padding last.
+        frames = torch.arange(x.shape[1], device=x.device)
+        reversal = torch.where(frames < lengths[:, None], lengths[:, None] - 1 - frames, frames)
+        x = self.project(x)
+        for layer in self.layers:
+            x = x + layer(x, reversal) if self.residual else layer(x, reversal)
+        return self.norm(x)
