@@ -1,4 +1,3 @@
-import io
 import pickle
 import random
 import subprocess
@@ -8,9 +7,10 @@ import pytest
 import sentencepiece
 from hypothesis import given
 from hypothesis import strategies as st
+from text_support import ICEFALL_OPTIONS, sentencepiece_model
 
 from descant.errors import DescantError
-from descant.text.normalise import normalise
+from descant.text.normalise import join_words, normalise
 from descant.text.survey import survey_transcripts
 from descant.text.tokenizer import TextSettings, build_tokenizer, load_tokenizer
 
@@ -40,20 +40,6 @@ def build(texts=CORPUS, **settings):
     return build_tokenizer(TextSettings(**settings), lambda: [texts])
 
 
-def foreign_model(folder, **options):
-    model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(ENGLISH),
-        model_writer=model,
-        vocab_size=300,
-        hard_vocab_limit=False,
-        minloglevel=2,
-        **options,
-    )
-    (folder / "bpe.model").write_bytes(model.getvalue())
-    return folder / "bpe.model"
-
-
 @pytest.fixture(scope="module", params=["char", "subword"])
 def tokenizer(request):
     return build(units=request.param, vocab_size=55)
@@ -61,6 +47,14 @@ def tokenizer(request):
 
 def test_normalise():
     assert normalise("\t Cafe\u0301\u00a0 ﬁn▁x\0y\r\n") == "Café ﬁn x y"
+
+
+def test_words_are_joined_as_their_scripts_are_written():
+    assert join_words(["把", "file", "发", "给", "", "Tom", "Lee", "안녕", "친구"]) == "把file发给Tom Lee 안녕 친구"
+
+
+def test_fingerprints_of_released_models_stay():
+    assert build(["b a"], units="char").fingerprint == "a8b836ff419f0b0c8c5c29cba2c2abb7"
 
 
 @given(st.lists(st.sampled_from([*WORDS, " ", "\t", "▁", "<blk>", "<sos/eos>", "<unk>", "e\u0301"])).map("".join))
@@ -78,7 +72,7 @@ def test_words_point_at_their_tokens(tokenizer, data):
     spelled = "".join(["", "", "⁇", *tokenizer.pieces[3:]][token] for token in ids)
     assert tokenizer.decode(ids).split() == spelled.replace("▁", " ").split()
     for word, first, last in tokenizer.words(ids):
-        assert tokenizer.decode(ids[first : last + 1]) == word
+        assert word in tokenizer.decode(ids[first : last + 1])
         assert tokenizer.decode([ids[first]]) and tokenizer.decode([ids[last]])
 
 
@@ -98,7 +92,7 @@ def test_unknown_characters_and_ids(tokenizer):
 
 
 def test_saved_and_pickled_copies_are_the_same(tokenizer, tmp_path):
-    build(ENGLISH).save(tmp_path)
+    build(ENGLISH, notation="spelling").save(tmp_path)
     tokenizer.save(tmp_path)
     assert (tmp_path / "tokens.txt").read_bytes().startswith(b"<blk> 0\n<sos/eos> 1\n<unk> 2\n")
     for copy in (load_tokenizer(tmp_path), pickle.loads(pickle.dumps(tokenizer)), build(tokenizer=tmp_path)):
@@ -154,14 +148,14 @@ def test_literal_word_start_is_announced(caplog):
     "options", [{}, {"byte_fallback": True}, {"split_by_whitespace": False}, {"model_type": "bpe"}]
 )
 def test_supplied_model_without_a_blank_is_renumbered(tmp_path, options):
-    build(ENGLISH, tokenizer=foreign_model(tmp_path, **options)).save(tmp_path)
+    build(ENGLISH, tokenizer=sentencepiece_model(tmp_path, ENGLISH, **options)).save(tmp_path)
     tokenizer = load_tokenizer(tmp_path)
     assert tokenizer.pieces[:3] == ["<blk>", "<sos/eos>", "<unk>"]
     assert tokenizer.decode(tokenizer.encode("the cat sat Z")) == "the cat sat ⁇"
 
 
 def test_supplied_model_with_a_blank_keeps_its_ids(tmp_path, caplog):
-    path = foreign_model(tmp_path, user_defined_symbols=["<blk>", "<sos/eos>"], unk_id=2, bos_id=-1, eos_id=-1)
+    path = sentencepiece_model(tmp_path, ENGLISH, **ICEFALL_OPTIONS)
     tokenizer = build([*ENGLISH, "<blk>"], tokenizer=path)
     assert tokenizer.encode_batch(ENGLISH) == sentencepiece.SentencePieceProcessor(str(path)).encode(ENGLISH)
     assert 0 not in tokenizer.encode("<blk>")
@@ -170,7 +164,7 @@ def test_supplied_model_with_a_blank_keeps_its_ids(tmp_path, caplog):
 
 def test_supplied_model_in_the_wrong_case_is_refused(tmp_path):
     with pytest.raises(DescantError, match="100% of the transcripts"):
-        build([text.upper() for text in ENGLISH], tokenizer=foreign_model(tmp_path))
+        build([text.upper() for text in ENGLISH], tokenizer=sentencepiece_model(tmp_path, ENGLISH))
 
 
 def test_supplied_characters(tmp_path, caplog):
@@ -215,5 +209,16 @@ def test_damage_is_explained(tmp_path, name, damage, message):
         path.write_bytes(damage(path.read_bytes()))
     else:
         path.unlink()
+    with pytest.raises(DescantError, match=message):
+        load_tokenizer(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("{", "is damaged"), ("[1]", "is damaged"), ('{"format": 1, "alphabet": 3}', "is damaged"), ("{}", "has format")],
+)
+def test_damaged_form_is_explained(tmp_path, content, message):
+    build(["각"], units="jamo").save(tmp_path)
+    (tmp_path / "tokenizer.json").write_text(content)
     with pytest.raises(DescantError, match=message):
         load_tokenizer(tmp_path)

@@ -7,11 +7,15 @@ from pydantic import Field
 
 from descant.settings import Settings
 
+Notation = Literal["auto", "plain", "phonetic", "spelling"]
+
 
 class TextSettings(Settings):
-    units: Literal["char", "subword"] = "subword"
-    """What a token is: one character, or a SentencePiece unigram piece."""
+    units: Literal["char", "subword", "jamo", "byte"] = "subword"
+    """What a token is: a character, a SentencePiece unigram piece, a Korean letter, or a piece of UTF-8 bytes."""
     vocab_size: int = Field(500, ge=5, le=250_000)
-    """Number of subwords, the three special tokens included; lowered if the corpus has too few."""
+    """Number of `subword` or `byte` pieces, the three special tokens included; lowered if the corpus has too few."""
     tokenizer: Path | None = None
-    """A SentencePiece model or a tokens.txt of characters, used in place of `units` and `vocab_size`."""
+    """A SentencePiece model, a tokens.txt, a KoSpeech label CSV or a model's folder, in place of the two above."""
+    notation: Notation = "auto"
+    """Removes KsponSpeech's marks and keeps the `phonetic` or `spelling` form; `auto` is `phonetic` if it has them."""

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from descant.errors import DescantError
@@ -20,7 +21,7 @@ def read_token_table(path: Path) -> list[str]:
     """The pieces, in the order of their ids."""
     piece_of: dict[int, str] = {}
     seen: set[str] = set()
-    for number, line in enumerate(_read_text(path).splitlines(), 1):
+    for number, line in enumerate(read_tokenizer_text(path).splitlines(), 1):
         if not line.strip():
             continue
         entry = _ENTRY.fullmatch(line)
@@ -53,9 +54,13 @@ def read_tokenizer_file(path: Path) -> bytes:
     return content
 
 
-def _read_text(path: Path) -> str:
+def read_tokenizer_text(path: Path, legacy_encoding: str | None = None) -> str:
+    """UTF-8, or UTF-16 with its mark, or failing those `legacy_encoding`."""
     content = read_tokenizer_file(path)
     try:
         return content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
     except UnicodeDecodeError as error:
+        if legacy_encoding:
+            with suppress(UnicodeDecodeError):
+                return content.decode(legacy_encoding)
         raise DescantError(f"{path} is not UTF-8 text (byte {error.start}).", "Save it as UTF-8.") from None

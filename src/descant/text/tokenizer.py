@@ -1,141 +1,58 @@
-"""Building a tokenizer for a corpus, and reading one from disk."""
+"""Building a tokenizer for a corpus."""
 
-import io
 import logging
-import re
 from collections.abc import Callable, Iterable
-from itertools import chain
-from pathlib import Path
-
-from sentencepiece import SentencePieceTrainer
 
 from descant.errors import DescantError
+from descant.text.form import AS_WRITTEN, TextForm
+from descant.text.hangul import JAMO
+from descant.text.imported import PlaceholderTokenizer
+from descant.text.kspon import uses_kspon_notation
 from descant.text.normalise import WORD_START
+from descant.text.reading import import_tokenizer, load_tokenizer, read_supplied
 from descant.text.settings import TextSettings
+from descant.text.subwords import train_subwords
 from descant.text.survey import Survey, survey_transcripts
-from descant.text.token_table import read_token_table, read_tokenizer_file
-from descant.text.units import (
-    BLANK_ID,
-    MODEL_FILE,
-    SOS_EOS_ID,
-    SPECIAL_PIECES,
-    TABLE_FILE,
-    UNKNOWN_ID,
-    CharacterTokenizer,
-    SubwordTokenizer,
-    Tokenizer,
-)
+from descant.text.units import UNKNOWN_MARK, CharacterTokenizer, Tokenizer
 
-__all__ = ["TextSettings", "Tokenizer", "build_tokenizer", "load_tokenizer"]
+__all__ = ["PlaceholderTokenizer", "TextSettings", "Tokenizer", "build_tokenizer", "import_tokenizer", "load_tokenizer"]
 
 logger = logging.getLogger(__name__)
 
-# What other toolkits list beside the characters: <blank>, <eps> and the like, and k2's disambiguation symbols.
-_FOREIGN_SYMBOL = re.compile(r"<.+>|#[0-9]+")
+_FORM_OF_UNITS = {"jamo": TextForm(alphabet="jamo"), "byte": TextForm(alphabet="byte")}
 
 
 def build_tokenizer(settings: TextSettings, texts: Callable[[], Iterable[list[str]]]) -> Tokenizer:
     """The tokenizer that `settings` names, or else one made from the transcripts, which `texts()` yields in chunks."""
-    tokenizer = _read_supplied(settings.tokenizer) if settings.tokenizer else None
+    supplied = read_supplied(settings.tokenizer) if settings.tokenizer else None
+    form = supplied.form if supplied else _FORM_OF_UNITS.get(settings.units, AS_WRITTEN)
+    if settings.notation != "auto":
+        form = form.with_notation(settings.notation)
     survey = survey_transcripts(texts())
+    if form.notation == "auto" and uses_kspon_notation(survey.sample):
+        logger.info(
+            "The transcripts are in KsponSpeech's notation: marks are removed, and of a dual transcription the "
+            "phonetic form is kept. text.notation=spelling keeps the other, and text.notation=plain keeps everything."
+        )
+        form = form.with_notation("phonetic")
+    if form.notation in ("phonetic", "spelling"):
+        survey = survey_transcripts(list(map(form.clean, chunk)) for chunk in texts())
     if not survey.character_counts:
         raise DescantError(
             "All the training transcripts are empty.", "Check that the manifest gives each utterance its text."
         )
-    if tokenizer is None:
-        if settings.units == "char":
-            tokenizer = CharacterTokenizer([WORD_START, *survey.character_counts])
-        else:
-            tokenizer = _train_subwords(survey, settings.vocab_size)
+    tokenizer = supplied.with_notation(form.notation) if supplied else _make(settings, form, survey)
     _check_coverage(tokenizer, survey)
     return tokenizer
 
 
-def load_tokenizer(folder: Path) -> Tokenizer:
-    """The tokenizer that `Tokenizer.save` wrote to `folder`."""
-    table, model = folder / TABLE_FILE, folder / MODEL_FILE
-    pieces = read_token_table(table)
-    remedy = "Restore the tokenizer's files from the run that trained this model."
-    if tuple(pieces[: len(SPECIAL_PIECES)]) != SPECIAL_PIECES:
-        raise DescantError(f"{table} does not start with {', '.join(SPECIAL_PIECES)}.", remedy)
-    if model.exists():
-        tokenizer = _read_subwords(model)
-        if tokenizer.pieces != pieces:
-            raise DescantError(f"{table} ({len(pieces)} pieces) and {model} ({len(tokenizer)}) differ.", remedy)
-        return tokenizer
-    characters = pieces[len(SPECIAL_PIECES) :]
-    if subword := _first_subword(characters):
-        raise DescantError(f"{table} lists subwords such as {subword!r}, but {model} is missing.", remedy)
-    if WORD_START not in characters:
-        raise DescantError(f"{table} lacks the space token {WORD_START}.", remedy)
-    return CharacterTokenizer(characters)
-
-
-def _read_supplied(path: Path) -> Tokenizer:
-    if path.is_dir():
-        return load_tokenizer(path)
-    if path.suffix.lower() != ".txt":
-        return _read_subwords(path)
-    characters = [piece for piece in read_token_table(path) if not _FOREIGN_SYMBOL.fullmatch(piece)]
-    if subword := _first_subword(characters):
-        raise DescantError(
-            f"{path} lists subwords such as {subword!r}, and a list does not say how to split words into them.",
-            "Set text.tokenizer to the SentencePiece model (often bpe.model) that the list came from.",
-        )
-    return CharacterTokenizer(characters if WORD_START in characters else [*characters, WORD_START])
-
-
-def _first_subword(pieces: list[str]) -> str | None:
-    return next((piece[:40] for piece in pieces if len(piece) > 1), None)
-
-
-def _read_subwords(path: Path) -> SubwordTokenizer:
-    model = read_tokenizer_file(path)
-    try:
-        return SubwordTokenizer(model)
-    except (RuntimeError, ValueError):
-        raise DescantError(
-            f"{path} is not a SentencePiece model, or is damaged.",
-            "Use an intact .model file, or a list of characters whose name ends in .txt.",
-        ) from None
-
-
-def _train_subwords(survey: Survey, vocab_size: int) -> SubwordTokenizer:
-    alphabet = survey.character_counts.keys()
-    least = len(SPECIAL_PIECES) + 1 + len(alphabet)
-    if vocab_size < least:
-        raise DescantError(
-            f"text.vocab_size={vocab_size} is too small: the transcripts use {len(alphabet)} different characters, "
-            f"and each needs a token, as do the space and {len(SPECIAL_PIECES)} special symbols.",
-            f"Set text.vocab_size to {least} or more, or text.units=char.",
-        )
-    model = io.BytesIO()
-    SentencePieceTrainer.train(
-        # The alphabet adds the rare characters that the sample missed.
-        sentence_iterator=chain(survey.sample, alphabet),
-        model_writer=model,
-        model_type="unigram",
-        vocab_size=vocab_size,
-        hard_vocab_limit=False,
-        character_coverage=1.0,
-        normalization_rule_name="identity",
-        # As control symbols these take their ids, yet no text encodes to them.
-        pad_id=BLANK_ID,
-        pad_piece=SPECIAL_PIECES[BLANK_ID],
-        bos_id=SOS_EOS_ID,
-        bos_piece=SPECIAL_PIECES[SOS_EOS_ID],
-        unk_id=UNKNOWN_ID,
-        eos_id=-1,
-        # The number of threads changes the order of sums, and with it the pieces.
-        num_threads=1,
-        minloglevel=2,
-    )
-    tokenizer = SubwordTokenizer(model.getvalue())
-    if len(tokenizer) < vocab_size:
-        logger.warning(
-            "The transcripts yield %d subwords, so text.vocab_size=%d is lowered.", len(tokenizer), vocab_size
-        )
-    return tokenizer
+def _make(settings: TextSettings, form: TextForm, survey: Survey) -> Tokenizer:
+    if settings.units in ("subword", "byte"):
+        return train_subwords(survey, settings.vocab_size, form)
+    symbols = set(form.spell("".join(survey.character_counts)))
+    if settings.units == "jamo":
+        symbols.update(JAMO)  # So that any syllable can be written.
+    return CharacterTokenizer([WORD_START, *sorted(symbols)], form)
 
 
 def _check_coverage(tokenizer: Tokenizer, survey: Survey) -> None:
@@ -144,15 +61,15 @@ def _check_coverage(tokenizer: Tokenizer, survey: Survey) -> None:
     if WORD_START in survey.reserved:
         logger.warning("The transcripts contain %s (U+2581), which is read as a space.", WORD_START)
     spellings = sorted(counts, key=counts.__getitem__, reverse=True) + [s for s in survey.reserved if s != WORD_START]
-    encoded = dict(zip(spellings, tokenizer.encode_batch(spellings), strict=True))
-    lost = [spelling for spelling, ids in encoded.items() if tokenizer.decode(ids) != spelling]
+    written = dict(zip(spellings, map(tokenizer.decode, tokenizer.encode_batch(spellings)), strict=True))
+    lost = [spelling for spelling in spellings if written[spelling] != tokenizer.clean(spelling)]
     if not lost:
         return
     problem = f"The tokenizer cannot write {', '.join(map(repr, lost[:10]))}"
     problem += f" and {len(lost) - 10} more" if len(lost) > 10 else ""
-    unknown = sum(counts.get(spelling, 0) for spelling in lost if UNKNOWN_ID in encoded[spelling]) / sum(
-        counts.values()
-    )
+    # The others come back as something else, such as the lower case of a model that folds case.
+    unknown_spellings = [spelling for spelling in lost if UNKNOWN_MARK in written[spelling] or not written[spelling]]
+    unknown = sum(counts.get(spelling, 0) for spelling in unknown_spellings) / sum(counts.values())
     if unknown > 0.5:
         raise DescantError(
             f"{problem}: {unknown:.0%} of the transcripts' characters are unknown to it.",

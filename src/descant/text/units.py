@@ -1,38 +1,67 @@
 """The tokenizers: characters and SentencePiece subwords, over one numbering of the special tokens."""
 
+import copy
 import hashlib
+import json
+import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
+from typing import ClassVar, Self
 
 import numpy as np
 from sentencepiece import SentencePieceProcessor
 
 from descant.errors import DescantError
-from descant.text.normalise import WORD_START, normalise
+from descant.text.byte_level import from_byte_symbols
+from descant.text.form import AS_WRITTEN, TextForm
+from descant.text.normalise import MIXED_WORD, WORD_START
+from descant.text.settings import Notation
 from descant.text.token_table import write_token_table
 
 SPECIAL_PIECES = ("<blk>", "<sos/eos>", "<unk>")
 BLANK_ID, SOS_EOS_ID, UNKNOWN_ID = range(3)
 UNKNOWN_MARK = "⁇"
+# SentencePiece's byte fallback, which is not the same as a byte alphabet.
+FALLBACK_PIECE = re.compile("<0x([0-9A-F]{2})>")
 TABLE_FILE = "tokens.txt"
 MODEL_FILE = "sentencepiece.model"
+FORM_FILE = "tokenizer.json"
+FORM_FORMAT = 1
+
+_SPECIAL_SPELLINGS = dict(zip(SPECIAL_PIECES, ("", "", UNKNOWN_MARK), strict=True))
+_TO_SPACE = str.maketrans(f"{WORD_START}\0", "  ")
 
 
 class Tokenizer(ABC):
-    """Text to ids and back: decode(encode(text)) is normalise(text), with ⁇ for what the pieces cannot spell.
+    """Text to ids and back: decode(encode(text)) is clean(text), with ⁇ for what the pieces cannot spell.
 
     `pieces` starts with SPECIAL_PIECES, and ▁ in a piece stands for a space. No text encodes to <blk> or <sos/eos>.
+    Any ids decode to valid text: bytes that form no character are dropped.
     """
 
-    def __init__(self, ordinary_pieces: Iterable[str]) -> None:
+    kind: ClassVar[str | None] = None
+    """Stored for the tokenizers that their other files do not identify."""
+
+    def __init__(self, ordinary_pieces: Iterable[str], form: TextForm = AS_WRITTEN) -> None:
         self.pieces = [*SPECIAL_PIECES, *ordinary_pieces]
-        self._spellings = ["", "", UNKNOWN_MARK, *self.pieces[len(SPECIAL_PIECES) :]]
+        self.form = form
 
     def __len__(self) -> int:
         return len(self.pieces)
+
+    def clean(self, text: str) -> str:
+        """The transcript as a model learns to write it."""
+        return self.form.clean(text)
+
+    def with_notation(self, notation: Notation) -> Self:
+        """The same vocabulary, for transcripts in another notation."""
+        changed = copy.copy(self)
+        changed.form = self.form.with_notation(notation)
+        return changed
 
     @abstractmethod
     def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
@@ -42,52 +71,99 @@ class Tokenizer(ABC):
         return self.encode_batch([text])[0]
 
     def decode(self, ids: Iterable[int]) -> str:
-        return " ".join(word for word, _, _ in self.words(ids))
+        text = b"".join(self._spell(ids)).decode(errors="ignore")
+        return self._compose(" ".join(text.translate(_TO_SPACE).split()))
 
     def words(self, ids: Iterable[int]) -> list[tuple[str, int, int]]:
-        """Each word, with the positions in `ids` of the tokens that hold its first and last characters."""
-        words: list[tuple[str, int, int]] = []
-        in_word = False
-        for position, token in enumerate(ids):
-            if not 0 <= token < len(self):
-                raise DescantError(
-                    f"Token {token} is not among the tokenizer's {len(self)}.",
-                    "Use the tokenizer that the model was trained with.",
-                )
-            for character in self._spellings[token]:
-                if character != WORD_START:
-                    word, first, _ = words.pop() if in_word else ("", position, position)
-                    words.append((word + character, first, position))
-                in_word = character != WORD_START
-        return words
+        """Each word, with the positions in `ids` of the tokens that hold its first and last bytes.
 
-    @cached_property
+        Each Chinese or Japanese character is a word, so only `decode` knows where the text has spaces.
+        """
+        spellings = self._spell(ids)
+        token_of_byte = [position for position, spelling in enumerate(spellings) for _ in spelling]
+        text, spans, end = "", [], 0
+        for character in b"".join(spellings).decode(errors="surrogateescape"):
+            start, end = end, end + len(character.encode(errors="surrogateescape"))
+            if character.encode(errors="ignore"):
+                text += character
+                spans.append((token_of_byte[start], token_of_byte[end - 1]))
+        return [
+            (self._compose(word[0]), spans[word.start()][0], spans[word.end() - 1][1])
+            for word in MIXED_WORD.finditer(text.translate(_TO_SPACE))
+        ]
+
+    def require_text(self) -> None:
+        """Raise if the ids stand for no known text, so that a command can refuse before it starts work."""
+        return
+
+    @property
     def fingerprint(self) -> str:
         """Equal for two tokenizers only if they give every text the same ids."""
-        return hashlib.blake2b(self._definition(), digest_size=16).hexdigest()
+        details = json.dumps(self._details(), sort_keys=True).encode() if self._details() else b""
+        return hashlib.blake2b(self._definition() + details, digest_size=16).hexdigest()
+
+    @property
+    def vocabulary_fingerprint(self) -> str:
+        """Equal only if the ids mean the same, whatever notation the transcripts are in."""
+        return self.with_notation("auto").fingerprint
 
     def save(self, folder: Path) -> None:
         """Write the files that `load_tokenizer` reads."""
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / MODEL_FILE).unlink(missing_ok=True)
+        for name in (MODEL_FILE, FORM_FILE):
+            (folder / name).unlink(missing_ok=True)
         write_token_table(folder / TABLE_FILE, self.pieces)
+        if details := self._details():
+            (folder / FORM_FILE).write_text(json.dumps({"format": FORM_FORMAT, **details}) + "\n", "utf-8")
+
+    def _details(self) -> dict[str, object]:
+        return ({"kind": self.kind} if self.kind else {}) | self.form.model_dump(exclude_defaults=True)
 
     def _definition(self) -> bytes:
         return "\n".join(self.pieces).encode()
+
+    def _symbols(self, text: str) -> str:
+        """What is cut into pieces."""
+        return self.form.spell(self.form.clean(text))
+
+    def _compose(self, text: str) -> str:
+        return text if self.form.alphabet == "plain" else unicodedata.normalize("NFC", text)
+
+    def _spell(self, ids: Iterable[int]) -> list[bytes]:
+        self.require_text()
+        ids = list(ids)
+        if strays := [token for token in ids if not 0 <= token < len(self)]:
+            raise DescantError(
+                f"Token {strays[0]} is not among the tokenizer's {len(self)}.",
+                "Use the tokenizer that the model was trained with.",
+            )
+        return [self._spellings[token] for token in ids]
+
+    @cached_property
+    def _spellings(self) -> list[bytes]:
+        """The UTF-8 of each piece, which need not be whole characters."""
+
+        def spelling(piece: str) -> bytes:
+            if fallback := FALLBACK_PIECE.fullmatch(piece):
+                return bytes.fromhex(fallback[1])
+            piece = _SPECIAL_SPELLINGS.get(piece, piece)
+            return from_byte_symbols(piece) if self.form.alphabet == "byte" else piece.encode(errors="ignore")
+
+        return list(map(spelling, self.pieces))
 
 
 class CharacterTokenizer(Tokenizer):
     """A token for each character, and ▁ between words."""
 
-    def __init__(self, characters: Sequence[str]) -> None:
-        super().__init__(characters)
+    def __init__(self, characters: Sequence[str], form: TextForm = AS_WRITTEN) -> None:
+        super().__init__(characters, form)
         codes = code_points("".join(characters).replace(WORD_START, " "))
         # The last entry stands for all higher code points.
         self._id_of_code = np.full(codes.max(initial=0) + 2, UNKNOWN_ID, np.int32)
         self._id_of_code[codes] = np.arange(len(SPECIAL_PIECES), len(self))
 
     def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
-        texts = [normalise(text) for text in texts]
+        texts = list(map(self._symbols, texts))
         ids = self._id_of_code.take(code_points("".join(texts)), mode="clip")
         return [ids[start:end].tolist() for start, end in pairwise(accumulate(map(len, texts), initial=0))]
 
@@ -98,22 +174,27 @@ class SubwordTokenizer(Tokenizer):
     A model that starts with those tokens keeps its ids. Its other control symbols and its bytes count as unknown.
     """
 
-    def __init__(self, model: bytes) -> None:
+    def __init__(self, model: bytes, form: TextForm = AS_WRITTEN) -> None:
         self._model = model
         self._processor = SentencePieceProcessor()
         self._processor.load_from_serialized_proto(model)
         ordinary = [index for index in range(len(self._processor)) if self._is_ordinary(index)]
-        super().__init__(map(self._processor.id_to_piece, ordinary))
+        super().__init__(map(self._processor.id_to_piece, ordinary), form)
         self._id_of_index = [UNKNOWN_ID] * len(self._processor)
         for token, index in enumerate(ordinary, len(SPECIAL_PIECES)):
             self._id_of_index[index] = token
 
     def encode(self, text: str) -> list[int]:
         # A batch would start threads.
-        return self._renumber(self._processor.encode(normalise(text)))
+        return self._renumber(self._processor.encode(self._symbols(text)))
 
     def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
-        return [self._renumber(indices) for indices in self._processor.encode([normalise(text) for text in texts])]
+        return [self._renumber(indices) for indices in self._processor.encode(list(map(self._symbols, texts)))]
+
+    @property
+    def model_pieces(self) -> list[str]:
+        """All the pieces of the SentencePiece model, by its own ids."""
+        return [self._processor.id_to_piece(index) for index in range(len(self._processor))]
 
     def save(self, folder: Path) -> None:
         super().save(folder)

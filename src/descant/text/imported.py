@@ -1,0 +1,64 @@
+"""The vocabularies of models that were trained elsewhere and came with a list of pieces, or with nothing."""
+
+import re
+from collections.abc import Sequence
+
+from descant.errors import DescantError
+from descant.text.form import AS_WRITTEN, TextForm
+from descant.text.normalise import WORD_START
+from descant.text.units import SPECIAL_PIECES, UNKNOWN_ID, Tokenizer
+
+# <blank>, <eps>, <0x41> and the like.
+SYMBOL = re.compile("<.+>")
+
+
+class PieceListTokenizer(Tokenizer):
+    """A list of pieces under the ids that a model was trained with, so only the blank need be in its usual place.
+
+    Decoding is exact. A list does not say how words were split, so encoding takes the longest piece at each place.
+    """
+
+    kind = "list"
+
+    def __init__(self, pieces: Sequence[str], form: TextForm = AS_WRITTEN) -> None:
+        super().__init__((), form)
+        self.pieces = list(pieces)
+        self._id_of = {piece: token for token, piece in enumerate(pieces)}
+        subwords = [piece for piece in pieces if len(piece) > 1 and not SYMBOL.fullmatch(piece)]
+        self._longest = re.compile("|".join([*map(re.escape, sorted(subwords, key=len, reverse=True)), "."]))
+        # Subword models mark the first word too; character models mark only the gaps.
+        self._start = WORD_START if subwords else ""
+
+    def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
+        marked = (text and self._start + text.replace(" ", WORD_START) for text in map(self._symbols, texts))
+        return [[token for piece in self._longest.findall(text) for token in self._ids(piece)] for text in marked]
+
+    def _ids(self, piece: str) -> list[int]:
+        if piece in self._id_of:
+            return [self._id_of[piece]]
+        if piece == WORD_START:
+            return []
+        for stand_ins in ([f"<0x{byte:02X}>" for byte in piece.encode(errors="replace")], [SPECIAL_PIECES[UNKNOWN_ID]]):
+            if all(stand_in in self._id_of for stand_in in stand_ins):
+                return [self._id_of[stand_in] for stand_in in stand_ins]
+        return []
+
+
+class PlaceholderTokenizer(Tokenizer):
+    """Gives a model the size of its vocabulary, and refuses to read or write text."""
+
+    kind = "placeholder"
+
+    def __init__(self, size: int) -> None:
+        super().__init__(f"<{token}>" for token in range(len(SPECIAL_PIECES), size))
+        del self.pieces[size:]
+
+    def require_text(self) -> None:
+        raise DescantError(
+            f"This model was imported without its tokens, so the text of its {len(self)} outputs is unknown.",
+            "Import it again with --tokens tokens.txt (or bpe.model), or fine-tune it with --init on a new vocabulary.",
+        )
+
+    def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
+        self.require_text()
+        return []

@@ -1,0 +1,52 @@
+"""KoSpeech's label files: CSV with the columns id, char (or grpm, for jamo) and freq."""
+
+import csv
+import io
+from pathlib import Path
+
+from descant.errors import DescantError
+from descant.text.form import TextForm
+from descant.text.imported import SYMBOL
+from descant.text.normalise import WORD_START, normalise
+from descant.text.token_table import read_tokenizer_text
+from descant.text.units import CharacterTokenizer
+
+_REMEDY = "Give a label file as KoSpeech writes it: the header id,char,freq or id,grpm,freq, then a row a character."
+
+
+def read_labels(path: Path) -> CharacterTokenizer:
+    """<pad>, <sos> and <eos> give way to the three special tokens, so the characters keep their ids."""
+    column, labels = _read_column(path)
+    spaces = ("", "|") if column == "grpm" else ("",)
+    ordinary = [label for label in labels if not SYMBOL.fullmatch(label)]
+    characters = list(dict.fromkeys([*(WORD_START if label in spaces else label for label in ordinary), WORD_START]))
+    if column == "char":
+        return CharacterTokenizer(characters, TextForm.of_pieces(characters))
+    # KoSpeech upper-cases the text that it takes apart.
+    return CharacterTokenizer(characters, TextForm(alphabet="jamo", upper_case=not any(map(str.islower, characters))))
+
+
+def _read_column(path: Path) -> tuple[str, list[str]]:
+    """The name of the labels' column, and the labels by id. The space is empty, as it is once an editor trims it."""
+    text = read_tokenizer_text(path, "cp949")  # As a Korean spreadsheet saves it.
+    rows = csv.reader(io.StringIO(text, newline=""), delimiter=max(",;\t", key=text.lstrip().partition("\n")[0].count))
+    label_of: dict[int, str] = {}
+    try:
+        header = [name.strip().lower() for name in next(filter(None, rows), [])]
+        column = "grpm" if "grpm" in header else "char"
+        if not {"id", column} <= set(header):
+            raise ValueError(f"the header is {','.join(header)[:60]!r}")
+        for row in rows:
+            cells = dict(zip(header, map(normalise, row), strict=False))
+            if not any(cells.values()):
+                continue
+            token, label = cells.get("id", ""), cells.get(column)
+            if not token.isdecimal() or label is None or (len(label) > 1 and not SYMBOL.fullmatch(label)):
+                raise ValueError(f"expected an id and one character, found {','.join(row)[:60]!r}")
+            if label_of.setdefault(int(token), label) != label:
+                raise ValueError(f"id {token} appears for the second time")
+    except (ValueError, csv.Error) as error:
+        raise DescantError(f"{path}, line {max(rows.line_num, 1)}: {error}.", _REMEDY) from None
+    if not label_of:
+        raise DescantError(f"{path} lists no labels.", _REMEDY)
+    return column, [label_of[token] for token in sorted(label_of)]
