@@ -61,7 +61,7 @@ class Corpus:
 
 
 @dataclass(frozen=True)
-class _Prompt:
+class Prompt:
     id: str
     text: str
     voice: str
@@ -73,6 +73,12 @@ def make_corpus(folder: Path, *, train_utterances: int = 700, test_utterances: i
     """Write audio and manifests under `folder`. Dev and test each get `test_utterances`, in voices of their own."""
     if min(train_utterances, test_utterances) < 1:
         raise DescantError("A corpus needs at least one utterance in each part.", "Ask for more utterances.")
+    sizes = {"train": train_utterances, "dev": test_utterances, "test": test_utterances}
+    return Corpus(**record(folder, {split: _draw_prompts(split, size, seed) for split, size in sizes.items()}))
+
+
+def record(folder: Path, prompts: dict[str, list[Prompt]]) -> dict[str, Path]:
+    """Speak each split's prompts into `folder`/audio/ID.wav. Returns each split's manifest."""
     if importlib.util.find_spec("espeakng_loader") is None:
         raise DescantError(
             "Making synthetic speech needs the espeakng-loader package.",
@@ -82,17 +88,16 @@ def make_corpus(folder: Path, *, train_utterances: int = 700, test_utterances: i
         (folder / "audio").mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise DescantError(f"Cannot write to {folder}: {error.strerror}.", "Choose another folder.") from None
-    sizes = {"train": train_utterances, "dev": test_utterances, "test": test_utterances}
-    manifests = {split: folder / f"{split}.jsonl" for split in sizes}
-    _record_in_child({manifests[split]: _draw_prompts(split, size, seed) for split, size in sizes.items()})
-    return Corpus(**manifests)
+    manifests = {split: folder / f"{split}.jsonl" for split in prompts}
+    _record_in_child({manifests[split]: rows for split, rows in prompts.items()})
+    return manifests
 
 
-def _draw_prompts(split: str, count: int, seed: int) -> list[_Prompt]:
+def _draw_prompts(split: str, count: int, seed: int) -> list[Prompt]:
     random = generator(seed, "synthetic corpus", split)
     voices = random.permutation([f"{accent}+{variant}" for accent, variant in product(ACCENTS, VARIANTS[split])])
     return [
-        _Prompt(
+        Prompt(
             id=f"{split}-{number:05}",
             text=" ".join(filter(None, (random.choice(slot) for slot in GRAMMAR))),
             voice=str(voices[number % len(voices)]),
@@ -103,7 +108,7 @@ def _draw_prompts(split: str, count: int, seed: int) -> list[_Prompt]:
     ]
 
 
-def _record_in_child(prompts: dict[Path, list[_Prompt]]) -> None:
+def _record_in_child(prompts: dict[Path, list[Prompt]]) -> None:
     child = subprocess.run(
         [sys.executable, "-P", "-m", __name__],
         input=json.dumps({str(manifest.absolute()): rows for manifest, rows in prompts.items()}, default=asdict),
@@ -141,7 +146,7 @@ class _Espeak:
         self._callback = self._Callback(self._collect)
         self._library.espeak_SetSynthCallback(self._callback)
 
-    def speak(self, prompt: _Prompt) -> np.ndarray:
+    def speak(self, prompt: Prompt) -> np.ndarray:
         """Samples in [-1, 1] at SAMPLE_RATE."""
         self._pcm.clear()
         self._call("espeak_SetVoiceByName", prompt.voice.encode())
@@ -163,7 +168,7 @@ class _Espeak:
             raise RuntimeError(f"{function}{arguments} returned {status}")
 
 
-def _record(espeak: _Espeak, manifest: Path, prompts: list[_Prompt]) -> None:
+def _record(espeak: _Espeak, manifest: Path, prompts: list[Prompt]) -> None:
     lines = []
     for prompt in prompts:
         audio = _finish(espeak.speak(prompt), generator("synthetic hiss", prompt.id))
@@ -194,7 +199,7 @@ def _finish(speech: np.ndarray, random: np.random.Generator) -> np.ndarray:
 def _main() -> None:
     espeak = _Espeak()
     for manifest, rows in json.load(sys.stdin).items():
-        _record(espeak, Path(manifest), [_Prompt(**row) for row in rows])
+        _record(espeak, Path(manifest), [Prompt(**row) for row in rows])
 
 
 if __name__ == "__main__":
