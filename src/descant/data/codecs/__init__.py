@@ -1,0 +1,84 @@
+"""Opening an audio file with the decoder that suits its content."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import BinaryIO
+
+import soundfile
+
+from descant.data.codecs import mp3
+from descant.data.codecs.libsndfile import SoundStream
+from descant.data.codecs.stream import CONVERT, AudioError, Stream
+
+__all__ = ["AUDIO_SUFFIXES", "AudioError", "Stream", "open_audio"]
+
+AUDIO_SUFFIXES = (
+    *(".wav", ".flac", ".pcm", ".aif", ".aiff", ".au", ".caf", ".sph", ".w64", ".wv"),
+    *(".m4a", ".opus", ".ogg", ".oga", ".mp3", ".aac", ".m4b", ".wma", ".amr", ".mka"),
+    *(".webm", ".mp4", ".mov", ".mkv", ".3gp", ".avi"),
+)
+"""What counts as audio in a folder. Of two files with one stem, the earlier suffix is the better copy."""
+
+_CONTAINER_HEADS = (b"\x1a\x45\xdf\xa3", b"\x30\x26\xb2\x75", b"\xff\xf0", b"\xff\xf1", b"\xff\xf8", b"\xff\xf9")
+"""Matroska, ASF and bare AAC, in which libsndfile might find something like an MP3 frame."""
+_HEADERS = (b"RIFF", b"fLaC", b"OggS", b"NIST")
+_UNKNOWN_FRAMES = 2**62  # libsndfile gives the largest integer for a stream without a length.
+
+
+@contextmanager
+def open_audio(source: str) -> Iterator[Stream]:
+    """Whatever goes wrong, on opening or on reading, becomes an `AudioError`."""
+    if source.lower().endswith(".raw"):
+        remedy = f"If it is 16 kHz, mono and 16-bit, name it .pcm. {CONVERT}"
+        raise AudioError(f"{source} is headerless audio, whose rate and encoding are unknown", remedy)
+    try:
+        with ExitStack() as stack:
+            stream = _open(source, stack.enter_context(open(source, "rb", buffering=0)), stack)  # noqa: PTH123
+            if stream.frames == 0:
+                raise AudioError(f"{source} holds no samples", "Replace the file.")
+            yield stream
+    except soundfile.LibsndfileError as error:
+        raise _damaged(source, error) from None
+    except UnicodeEncodeError:
+        raise AudioError(f"the path {source!a} cannot be spelled in this locale", "Set PYTHONUTF8=1.") from None
+    except FileNotFoundError:
+        remedy = "Restore the file, or correct its path; --audio-root says where a manifest's relative paths start."
+        raise AudioError(f"{source} does not exist", remedy) from None
+    except IsADirectoryError:
+        raise AudioError(f"{source} is a folder, not an audio file", "Correct the path.") from None
+    except OSError as error:
+        raise AudioError(f"{source} cannot be read: {error.strerror}", "Check the path and its permissions.") from None
+
+
+def _open(source: str, file: BinaryIO, stack: ExitStack) -> Stream:
+    if not (head := file.read(12)):
+        raise AudioError(f"{source} is empty", "Replace the file.")
+    if source.lower().endswith(".pcm") and not head.startswith(_HEADERS):
+        return stack.enter_context(closing(SoundStream.headerless(source)))
+    if head[4:8] == b"ftyp" or head.startswith(_CONTAINER_HEADS):
+        return _open_container(source, file, stack)
+    if head.startswith((b"ID3", b"\xff")):
+        if not mp3.length_is_known(file):
+            return _open_container(source, file, stack)
+        return stack.enter_context(mp3.kept_open(source, os.fstat(file.fileno())))
+    try:
+        stream = stack.enter_context(closing(SoundStream.open(source)))
+    except soundfile.LibsndfileError as error:
+        try:
+            return _open_container(source, file, stack)
+        except AudioError:
+            raise _damaged(source, error) from None
+    if stream.frames >= _UNKNOWN_FRAMES:
+        raise AudioError(f"{source} does not state its length; it may be cut short", "Encode the file again.")
+    return stream
+
+
+def _open_container(source: str, file: BinaryIO, stack: ExitStack) -> Stream:
+    from descant.data.codecs.containers import open_container  # Loading FFmpeg takes time, and most corpora need none.
+
+    return stack.enter_context(open_container(source, file))
+
+
+def _damaged(source: str, error: soundfile.LibsndfileError) -> AudioError:
+    return AudioError(f"{source} is damaged or is not audio ({error.error_string.rstrip('.')})", CONVERT)

@@ -1,0 +1,66 @@
+"""MP3 has no index and need not state its length. This makes up for both."""
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+import numpy as np
+
+from descant.data.codecs.libsndfile import SoundStream
+
+_PROBE_BYTES = 8192
+_TAG_BYTES = 1024
+_KEPT_BYTES = 1 << 20
+_PADDING_BIT = 2
+_XING = re.compile(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....(....)", re.DOTALL)
+
+_kept = threading.local()
+
+
+def length_is_known(file: BinaryIO) -> bool:
+    """Whether the start of the file tells its length. If not, libsndfile guesses, and drops the rest without a word."""
+    first, size = _after_tag(file), os.fstat(file.fileno()).st_size
+    head = _read_at(file, first, 64)
+    if xing := _XING.search(head):
+        return size - first <= int.from_bytes(xing[1]) * 1.01 + _TAG_BYTES  # Joined files keep the first one's count.
+    if len(head) < 3 or head[0] != 0xFF or not head[1] & 6:
+        return False
+    headers = (head[:2] + bytes([head[2] & ~_PADDING_BIT | padding]) for padding in (0, _PADDING_BIT))
+    header = re.compile(b"|".join(map(re.escape, headers)))
+    probes = (_read_at(file, first + (size - first) * third // 3, _PROBE_BYTES) for third in range(3))
+    return all(_has_constant_bit_rate(probe, header) for probe in probes)
+
+
+@contextmanager
+def kept_open(source: str, status: os.stat_result) -> Iterator[SoundStream]:
+    """Seeking walks every earlier frame, unless the decoder has seen them. So each thread keeps its last long file."""
+    key = (os.getpid(), source, status.st_size, status.st_ctime_ns)
+    old_key, stream = vars(_kept).pop("file", (None, None))
+    if old_key != key:
+        stream = SoundStream.open(source)
+    yield stream
+    if status.st_size > _KEPT_BYTES:
+        _kept.file = key, stream
+    else:
+        stream.close()
+
+
+def _after_tag(file: BinaryIO) -> int:
+    head = _read_at(file, 0, 10)
+    if not head.startswith(b"ID3"):
+        return 0
+    return 10 + sum(byte << shift for byte, shift in zip(head[6:], (21, 14, 7, 0), strict=False))
+
+
+def _has_constant_bit_rate(probe: bytes, header: re.Pattern[bytes]) -> bool:
+    """Whether this frame header recurs evenly, all through the probe."""
+    gaps = np.diff([found.start() for found in header.finditer(probe)])
+    return len(gaps) > 0 and bool(np.ptp(gaps) <= 1 and gaps.sum() + 3 * gaps[0] >= len(probe))
+
+
+def _read_at(file: BinaryIO, offset: int, count: int) -> bytes:
+    file.seek(offset)
+    return file.read(count)
