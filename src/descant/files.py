@@ -3,15 +3,19 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from descant import pulse
 from descant.errors import DescantError, RunFailure
+
+if TYPE_CHECKING:
+    import numpy as np
 
 MAX_YAML_BYTES = 2**18
 MAX_YAML_DEPTH = 16
@@ -90,11 +94,31 @@ def explain_write_errors(path: Path) -> Iterator[None]:
 
 
 def write_whole(path: Path, text: str) -> None:
+    with whole_file(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_arrays(path: Path, arrays: Mapping[str, "np.ndarray"]) -> None:
+    """An .npz file. `numpy.savez` would add a suffix to the path, and take a key such as "file" for its own argument."""
+    from numpy.lib.format import write_array
+
+    with whole_file(path) as partial, zipfile.ZipFile(partial, "w") as archive:
+        for key, array in arrays.items():
+            with archive.open(f"{key.encode(errors='backslashreplace').decode()}.npy", "w") as member:
+                write_array(member, array, allow_pickle=False)
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[Path]:
+    """A scratch file to write, which takes the place of `path` once it is on disk."""
     partial = path.with_name(f".{path.name}.partial")
     with explain_write_errors(path):
-        partial.write_text(text, encoding="utf-8")
-        _flush_to_disk(partial)
-        partial.replace(path)
+        try:
+            yield partial
+            _flush_to_disk(partial)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 @contextmanager

@@ -9,8 +9,11 @@ from descant import recipes
 from descant.cluster.devices import DeviceRequest, parse_gpus
 from descant.cluster.launch import launch
 from descant.errors import DescantError
+from descant.files import read_yaml
 from descant.messages import show_messages
 from descant.recipes import Overrides
+from descant.training.checkpoints import Checkpoints, find_model
+from descant.training.layout import SETTINGS_FILE, RunFolder
 
 if TYPE_CHECKING:
     from descant.api.trained import TrainedModel
@@ -34,7 +37,7 @@ def train(
     recipe: PathLike,
     overrides: Overrides = (),
     *,
-    train: PathLike,
+    train: PathLike | Sequence[PathLike],
     out: PathLike,
     dev: PathLike | None = None,
     init: PathLike | TrainedRun | None = None,
@@ -42,22 +45,57 @@ def train(
     cpu_procs: int | None = None,
     port: int | None = None,
     ranks_per_gpu: int = 1,
+    weights: Sequence[float] = (),
+    trials: PathLike | None = None,
 ) -> TrainedRun:
     """Train a preset or a YAML recipe, or resume the run in `out`.
 
-    `overrides` are words such as "train.epochs=10", or a mapping such as {"train.epochs": 10}. The ranks are
+    `overrides` are words such as "train.epochs=10", or a mapping such as {"train.epochs": 10}. `weights` say how
+    often an epoch passes through each of several `train` manifests, relative to the others. The ranks are
     processes of their own, unless this process already is one of a group. Faults are raised as DescantError.
     """
     show_messages()
     request = DeviceRequest(parse_gpus(gpus), cpu_procs, port, ranks_per_gpu)
-    paths = {"train": train, "dev": dev, "init": init, "out": out}
-    arguments: dict[str, Any] = {name: path and str(Path(path).expanduser()) for name, path in paths.items()}
-    for name, path in arguments.items():
-        if path == "" or (name != "out" and path and not Path(path).exists()):
-            raise DescantError(f"--{name} {path!r} does not exist.", "Check the path.")
-    arguments |= {"recipe": recipes.resolve(recipe, overrides), "source": f"the recipe {recipe}"}
+    first, *more = (_checked("train", path) for path in as_paths(train))
+    paths = {"dev": dev, "init": init, "out": out}
+    arguments: dict[str, Any] = {name: None if path is None else _checked(name, path) for name, path in paths.items()}
+    arguments |= {"train": first, "more_train": more, "weights": list(weights), "source": f"the recipe {recipe}"}
+    arguments["recipe"] = _resolve(recipe, overrides, RunFolder(Path(arguments["out"])), arguments["init"])
+    if trials is not None:
+        arguments["recipe"] = recipes.merge(arguments["recipe"], {"scoring": {"trials": _checked("trials", trials)}})
     finished = launch("descant.training.job:train", arguments, request)
     return TrainedRun(Path(arguments["out"]), bool(finished))
+
+
+def as_paths(manifests: PathLike | Sequence[PathLike]) -> list[PathLike]:
+    if not (paths := list(manifests) if isinstance(manifests, list | tuple) else [manifests]):
+        raise DescantError("There is no training data.", "Give at least one manifest.")
+    return paths
+
+
+def _checked(option: str, given: PathLike | TrainedRun) -> str:
+    path = given and str(Path(given).expanduser())
+    if not path or (option != "out" and not Path(path).exists()):
+        raise DescantError(f"--{option} {path!r} does not exist.", "Check the path.")
+    return str(path)
+
+
+def _resolve(recipe: PathLike, overrides: Overrides, run: RunFolder, init: str | None) -> dict[str, Any]:
+    if Checkpoints(run).steps() and run.record.is_file() and run.read_record()["format"] == 1:
+        return recipes.merge({"train": {"hold_out": 0}}, recipes.resolve(recipe, overrides))
+    return recipes.resolve(recipe, overrides, read_yaml(find_model(Path(init)) / SETTINGS_FILE) if init else None)
+
+
+def import_checkpoint(
+    checkpoint: PathLike, overrides: Overrides = (), *, out: PathLike, tokens: PathLike | None = None
+) -> Path:
+    """Store an icefall Zipformer or a SpeechBrain ECAPA-TDNN as a model. `overrides` give what its shapes cannot."""
+    from descant.interop import importing
+
+    show_messages()
+    folder, given = Path(_checked("out", out)), None if tokens is None else Path(_checked("tokens", tokens))
+    importing.import_checkpoint(Path(checkpoint).expanduser(), folder, given, recipes.parse_overrides(overrides))
+    return folder
 
 
 def load(

@@ -51,7 +51,7 @@ class LoadedModel:
         self.device = choose_device(device)
         self.folder = find_model(path)
         stored = Model.load(self.folder, trust_task=trust_task, search=overrides.get("search"))
-        self.task, self.settings = stored.task, stored.settings
+        self.task, self.settings, self.facts = stored.task, stored.settings, dict(stored.facts)
         self.sample_rate = stored.settings.features.sample_rate
         self.task.model.to(self.device).eval()
 
@@ -66,7 +66,8 @@ class LoadedModel:
     def _predict(self, utterances: Sequence[Utterance]) -> list[Any]:
         """An utterance that cannot be read has its AudioError in its place."""
         batches = batch_rows(utterances, BATCH_SECONDS[self.device.type])
-        results = dict(predict(self.task, utterances, batches, self.sample_rate, self.device))
+        longest = self.facts.get("longest_seconds")
+        results = dict(predict(self.task, utterances, batches, self.sample_rate, self.device, longest_seconds=longest))
         return [results[row] for row in range(len(utterances))]
 
     def _predict_all(self, utterances: Sequence[Utterance], source: str | Path) -> list[Any]:
@@ -89,10 +90,10 @@ class LoadedModel:
         sample_rate = self.sample_rate if sample_rate is None else sample_rate
         samples = np.squeeze(audio.detach().cpu().numpy() if isinstance(audio, Tensor) else audio)
         if samples.dtype == np.int16:
-            samples = samples / 32768
+            samples = samples / np.float32(32768)
         if samples.ndim != 1 or samples.dtype.kind != "f" or not np.isfinite(samples).all() or sample_rate <= 0:
             raise DescantError(
                 f"Cannot use {samples.dtype} samples shaped {samples.shape} at {sample_rate} Hz.",
                 "Give one channel of finite floats in [-1, 1] or of int16, and a positive rate.",
             )
-        return resample(samples.astype(np.float32), sample_rate, self.sample_rate)
+        return resample(samples.astype(np.float32, copy=False), sample_rate, self.sample_rate)

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from descant import __version__
-from descant.cli import data, evaluate, runs, transcribe
+from descant.cli import data, evaluate, importing, runs, speakers, transcribe
 from descant.errors import DescantError
 from descant.messages import printable, show_messages
 
@@ -21,12 +21,15 @@ for command in (
     runs.train,
     evaluate.evaluate,
     transcribe.transcribe,
+    speakers.embed,
+    speakers.verify,
     data.plan,
     runs.doctor,
     runs.replay,
     runs.report,
 ):
     app.command()(command)
+app.command("import")(importing.import_checkpoint)
 app.add_typer(data.app, name="data")
 
 

@@ -5,7 +5,17 @@ from typing import TYPE_CHECKING
 
 from typer import Exit, Typer
 
-from descant.cli.options import Json, Manifest, Overrides, Recipe, TrainManifest, print_figures, print_json
+from descant.cli.options import (
+    Json,
+    Manifest,
+    Overrides,
+    Recipe,
+    TrainManifest,
+    Weights,
+    parse_weights,
+    print_figures,
+    print_json,
+)
 from descant.cli.reading import AudioRoot, RunPipes
 from descant.errors import DescantError
 from descant.messages import printable
@@ -22,6 +32,7 @@ def plan(
     recipe: Recipe,
     train: TrainManifest,
     overrides: Overrides = None,
+    weights: Weights = None,
     json: Json = False,
     audio_root: AudioRoot = None,
     run_pipes: RunPipes = False,
@@ -29,7 +40,7 @@ def plan(
     """Show the steps in an epoch, the shapes, the padding and the exclusions, without reading audio."""
     from descant.api import planning
 
-    print_figures(planning.plan(recipe, overrides or (), train=train), json)
+    print_figures(planning.plan(recipe, overrides or (), train=train, weights=parse_weights(weights)), json)
 
 
 @app.command("list")

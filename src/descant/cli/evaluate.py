@@ -1,6 +1,27 @@
 """Scoring a model."""
 
-from descant.cli.options import Beam, Device, Json, Manifest, Method, Model, TrustTask, print_figures, search_overrides
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from descant.cli.options import (
+    Beam,
+    Device,
+    Json,
+    Manifest,
+    Method,
+    Model,
+    Trials,
+    TrustTask,
+    check_output,
+    print_figures,
+    search_overrides,
+)
+from descant.cli.reading import AudioRoot, RunPipes
+from descant.errors import DescantError
+
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def evaluate(
@@ -11,9 +32,36 @@ def evaluate(
     beam: Beam = None,
     device: Device = None,
     trust_task: TrustTask = False,
+    errors: Annotated[Path | None, Option(help="Write each utterance's errors, and the commonest, here.")] = None,
+    trials: Trials = None,
+    cohort: Annotated[Path | None, Option(help="Other speakers, against whom scores are s-normalised.")] = None,
+    top: Annotated[int, Option(help="How many of the nearest cohort speakers count.")] = 300,
+    scores: Annotated[Path | None, Option(help="Write each trial's score here.")] = None,
+    det: Annotated[Path | None, Option(help="Write a DET plot here, as .png, .svg or .pdf.")] = None,
+    store_threshold: Annotated[bool, Option("--store-threshold", help="Make `verify` decide at this EER.")] = False,
+    audio_root: AudioRoot = None,
+    run_pipes: RunPipes = False,
 ) -> None:
     """Score a model on a manifest. Error rates are in percent."""
+    for output in filter(None, (errors, scores, det)):
+        check_output(output, inputs=filter(None, (manifest, trials, cohort)))
+    if det and det.suffix.lower() not in PLOT_SUFFIXES:
+        raise DescantError(f"Cannot tell a picture's format from {det}.", f"End it in {' or '.join(PLOT_SUFFIXES)}.")
+    if store_threshold and cohort:
+        raise DescantError("`verify` compares cosines, which --cohort would change.", "Leave out one of the two.")
     from descant import api
 
     loaded = api.load(model, search_overrides(method, beam), device=device, trust_task=trust_task)
-    print_figures(loaded.evaluate(manifest), json)
+    if errors or not (cohort or scores or det or store_threshold):
+        print_figures(loaded.evaluate(manifest, trials, errors=errors), json)
+        return
+    from descant.tools.trial_files import write_det_plot, write_scores
+
+    scored = loaded.score_trials(manifest, trials, cohort, top)
+    print_figures(scored.figures, json)
+    if scores:
+        write_scores(scores, scored)
+    if det:
+        write_det_plot(det, scored)
+    if store_threshold:
+        loaded.store_threshold(scored.tradeoff.threshold)

@@ -1,17 +1,21 @@
 """Arguments that several commands share, and the form of their JSON output."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from descant.errors import DescantError
 from descant.messages import printable
 
 Recipe = Annotated[str, Argument(help="A preset's name, or a YAML file.")]
 Overrides = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Settings to change.")]
-TrainManifest = Annotated[Path, Option("--train", help="The training data.")]
-Manifest = Annotated[Path, Argument(help="JSON lines, Lhotse cuts or a Kaldi directory.")]
+TrainManifest = Annotated[list[Path], Option("--train", help="The training data. Repeat it for several manifests.")]
+Weights = Annotated[str | None, Option(help="How often each --train is passed through, relative to the others: 1,3.")]
+Trials = Annotated[Path | None, Option(help="A list of trials for a speaker model. Default: drawn from the data.")]
+Manifest = Annotated[Path, Argument(help="A manifest, a table or a folder of recordings.")]
 Model = Annotated[Path, Argument(help="A model folder, a checkpoint or a run.")]
 Run = Annotated[Path, Argument(help="The folder that --out named.")]
 Gpus = Annotated[str | None, Option(help="Cards by nvidia-smi's numbers, such as 1,2,3. Default: all visible ones.")]
@@ -28,10 +32,29 @@ def search_overrides(method: str | None, beam: int | None) -> dict[str, object]:
     return {name: value for name, value in {"search.method": method, "search.beam": beam}.items() if value is not None}
 
 
+def parse_weights(text: str | None) -> list[float]:
+    try:
+        return [] if text is None else [float(word) for word in text.split(",")]
+    except ValueError:
+        raise DescantError(f"--weights {text!r} is not a list of numbers.", "Write them as 1,0.5.") from None
+
+
+def check_output(path: Path, inputs: Iterable[Path]) -> None:
+    """Before the work is done, so that neither that nor an input is lost."""
+    if path.is_dir() or not path.absolute().parent.is_dir():
+        raise DescantError(f"Cannot write the file {path}.", "Name a file in a folder that exists.")
+    if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
+        raise DescantError(f"{path} is also an input, and would be overwritten.", "Choose another name.")
+
+
 def print_json(value: Any) -> None:
+    print(json_line(value))
+
+
+def json_line(value: Any) -> str:
     """Other scripts stay readable, unless the line needs escapes to be safe."""
     line = json.dumps(value, ensure_ascii=False)
-    print(line if printable(line) == line else json.dumps(value))
+    return line if printable(line) == line else json.dumps(value)
 
 
 def print_figures(figures: dict[str, Any], as_json: bool) -> None:
@@ -39,4 +62,5 @@ def print_figures(figures: dict[str, Any], as_json: bool) -> None:
         print_json(figures)
         return
     for name, value in figures.items():
-        print(f"{name:<16}{value:.2f}" if isinstance(value, float) else f"{name:<16}{value}")
+        digits = 4 if name == "min_dcf" else 2
+        print(f"{name:<16}{value:.{digits}f}" if isinstance(value, float) else f"{name:<16}{value}")

@@ -5,7 +5,21 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from descant.cli.options import CpuProcs, Device, Gpus, Overrides, Port, Recipe, Run, TrainManifest, TrustTask
+from descant.cli.options import (
+    CpuProcs,
+    Device,
+    Gpus,
+    Overrides,
+    Port,
+    Recipe,
+    Run,
+    TrainManifest,
+    Trials,
+    TrustTask,
+    Weights,
+    parse_weights,
+)
+from descant.cli.reading import AudioRoot, RunPipes
 from descant.messages import printable
 
 
@@ -22,17 +36,31 @@ def train(
     train: TrainManifest,
     out: Annotated[Path, Option(help="The run's folder.")],
     overrides: Overrides = None,
-    dev: Annotated[Path | None, Option(help="Data to validate on.")] = None,
+    dev: Annotated[Path | None, Option(help="Data to validate on. Default: some is held out.")] = None,
+    weights: Weights = None,
+    trials: Trials = None,
     init: Annotated[Path | None, Option(help="A model whose weights the run starts from.")] = None,
     gpus: Gpus = None,
     cpu_procs: CpuProcs = None,
     port: Port = None,
+    audio_root: AudioRoot = None,
+    run_pipes: RunPipes = False,
 ) -> None:
     """Train a model. Repeat the command to resume, on any number of devices."""
     from descant import api
 
     api.train(
-        recipe, overrides or (), train=train, dev=dev, out=out, init=init, gpus=gpus, cpu_procs=cpu_procs, port=port
+        recipe,
+        overrides or (),
+        train=train,
+        dev=dev,
+        out=out,
+        init=init,
+        gpus=gpus,
+        cpu_procs=cpu_procs,
+        port=port,
+        weights=parse_weights(weights),
+        trials=trials,
     )
 
 

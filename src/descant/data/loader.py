@@ -19,16 +19,21 @@ from torch import Tensor
 from descant import pulse, seeding
 from descant.data.audio import AudioError, Decoded, decode, render
 from descant.data.batch import Batch, pack_rows, pad_batch, pad_rows
+from descant.data.crops import CropPlanner, Crops
 from descant.data.index import Index, Utterance
-from descant.data.plan import LengthRule, Planner, Shape, Step
+from descant.data.plan import LengthRule, MicroBatch, Planner, Shape, Step
 from descant.data.pool import Pool, look_ahead
 from descant.settings import Settings
 
 MAX_IMPULSE_SECONDS = 1.0
 MIN_WORKERS, MAX_WORKERS = 2, 16
 _NOISE_BLOCK_SECONDS = 4.0
+# In a corpus of up to so many hours, recordings of up to so many seconds are decoded whole and cropped afterwards,
+# so that the cache can hold them. The data decides and not the cache, as a lossy codec may round otherwise after a seek.
+_SMALL_CORPUS_HOURS, _SHORT_RECORDING_SECONDS = 10, 40
 _SILENCE = np.zeros(0, np.float32)
 
+_Key = tuple[int | str, ...]
 Problem = tuple[str, str]
 """The id of an utterance, noise or room response, and what is wrong with it."""
 
@@ -60,7 +65,10 @@ class Loaded(NamedTuple):
 class _Row(NamedTuple):
     row: int
     utterance: Utterance
+    """At the speed that it is played."""
     waveform: np.ndarray
+    key: tuple[str, ...]
+    """What its noise and room are drawn from, beside the seed and the epoch."""
 
 
 class Loader:
@@ -69,7 +77,7 @@ class Loader:
     def __init__(
         self,
         index: Index,
-        planner: Planner,
+        planner: Planner | CropPlanner,
         settings: LoaderSettings,
         *,
         sample_rate: int,
@@ -87,6 +95,7 @@ class Loader:
         self._sample_rate, self._seed = sample_rate, seed
         self._targets, self._fits, self._sizes = targets, fits, sizes
         self._noise, self._impulse = noise, impulse
+        self._is_small = index.durations.sum() <= _SMALL_CORPUS_HOURS * 3600
         impulse_seconds = min(MAX_IMPULSE_SECONDS, impulse.index.durations.max()) if impulse else 0
         self._impulse_samples = max(1, math.ceil(impulse_seconds * sample_rate))
         # A new thread starts on card 0, and pinning memory there would open a context on a card that is not ours.
@@ -146,25 +155,44 @@ class Loader:
         problems: list[Problem] = []
         rows, noises, impulses = [], [], []
         planned = step.micro_batches[j]
-        for row, speed in zip(planned.utterances.tolist(), planned.speeds.tolist(), strict=True):
+        for place, row in enumerate(planned.utterances.tolist()):
             if is_abandoned():
                 return Loaded(None)
-            utterance = self._index[row]
             try:
-                rows.append(_Row(row, utterance, self._read(utterance, speed)[: step.shape.samples]))
+                rows.append(self._read_row(planned, place, step.shape.samples))
             except AudioError as error:
-                problems.append((utterance.id, error.problem))
+                problems.append((self._index[row].id, error.problem))
         if not (rows := self._fitting(rows, problems)):
             return Loaded(None, tuple(problems))
-        for _, utterance, waveform in rows:
+        for _, _, waveform, key in rows:
             if is_abandoned():
                 return Loaded(None)
-            noises.append(self._noise_for(utterance, step.epoch, len(waveform), problems))
-            impulses.append(self._impulse_for(utterance, step.epoch, problems))
+            noises.append(self._noise_for((step.epoch, *key), len(waveform), problems))
+            impulses.append(self._impulse_for((step.epoch, *key), problems))
         waveforms, ids = [row.waveform for row in rows], [row.utterance.id for row in rows]
         targets = [self._targets(row.utterance) for row in rows]
         batch = self._assemble(step.shape, waveforms, targets, ids, noises, impulses)
         return Loaded(batch, tuple(dict.fromkeys(problems)))
+
+    def _read_row(self, planned: MicroBatch, place: int, samples: int) -> _Row:
+        row, speed = int(planned.utterances[place]), float(planned.speeds[place])
+        utterance = self._index[row]
+        played = dataclasses.replace(utterance, speed=utterance.speed * speed)
+        if not isinstance(planned, Crops):
+            return _Row(row, played, self._read(utterance, speed)[:samples], (utterance.id,))
+        start = float(planned.starts[place])
+        crop = self._decode_crop(utterance, start, (samples + 1) * speed / self._sample_rate)
+        waveform = np.resize(render(crop, utterance, self._sample_rate, speed), samples)
+        return _Row(row, played, waveform, (utterance.id, start.hex()))
+
+    def _decode_crop(self, utterance: Utterance, start: float, seconds: float) -> Decoded:
+        if utterance.duration > max(seconds, _SHORT_RECORDING_SECONDS * self._is_small):
+            offset = utterance.offset + start * (utterance.duration - seconds)
+            return self._decode(dataclasses.replace(utterance, offset=offset, duration=seconds), recurs=False)
+        whole = self._decode(utterance)
+        count = math.ceil(seconds * utterance.speed * whole.rate)
+        first = int(start * max(0, len(whole.samples) - count))
+        return whole._replace(samples=whole.samples[first : first + count])
 
     def _assemble(
         self,
@@ -198,9 +226,9 @@ class Loader:
             )
         return list(itertools.compress(rows, fitting))
 
-    def _noise_for(self, utterance: Utterance, epoch: int, samples: int, problems: list[Problem]) -> np.ndarray:
+    def _noise_for(self, key: _Key, samples: int, problems: list[Problem]) -> np.ndarray:
         """`samples` of a noise from a random point, going round to its start as often as needed."""
-        if (drawn := self._draw(self._noise, "noise", epoch, utterance)) is None:
+        if (drawn := self._draw(self._noise, "noise", key)) is None:
             return _SILENCE
         noise, phase = drawn
         # Fixed blocks, so that a long noise is never decoded whole and yet can be cached.
@@ -220,8 +248,8 @@ class Loader:
             return _SILENCE
         return np.resize(np.concatenate(pieces), skipped + samples)[skipped:]
 
-    def _impulse_for(self, utterance: Utterance, epoch: int, problems: list[Problem]) -> np.ndarray:
-        if (drawn := self._draw(self._impulse, "impulse", epoch, utterance)) is None:
+    def _impulse_for(self, key: _Key, problems: list[Problem]) -> np.ndarray:
+        if (drawn := self._draw(self._impulse, "impulse", key)) is None:
             return _SILENCE
         room = dataclasses.replace(drawn[0], duration=min(drawn[0].duration, MAX_IMPULSE_SECONDS))
         try:
@@ -230,22 +258,23 @@ class Loader:
             problems.append((room.id, f"room response: {error.problem}"))
             return _SILENCE
 
-    def _draw(
-        self, source: AugmentSource | None, what: str, epoch: int, utterance: Utterance
-    ) -> tuple[Utterance, float] | None:
+    def _draw(self, source: AugmentSource | None, what: str, key: _Key) -> tuple[Utterance, float] | None:
         """The recording that this utterance gets, if any, and a uniform number for where in it to start."""
         if source is None:
             return None
-        chance, choice, phase = seeding.generator(self._seed, what, epoch, utterance.id).random(3).tolist()
+        chance, choice, phase = seeding.generator(self._seed, what, *key).random(3).tolist()
         return (source.index[int(choice * len(source.index))], phase) if chance < source.probability else None
 
     def _read(self, utterance: Utterance, speed: float = 1.0) -> np.ndarray:
+        return render(self._decode(utterance), utterance, self._sample_rate, speed)
+
+    def _decode(self, utterance: Utterance, recurs: bool = True) -> Decoded:
         decoded = self._cache.get(utterance) or decode(utterance)
         pulse.beat()
         with self._lock:
             self._formats[decoded.rate, decoded.channels] += 1
             # Nothing is evicted: every epoch visits everything once, so no newcomer is worth more than a resident.
-            if decoded.samples.nbytes <= self._free_cache_bytes and utterance not in self._cache:
+            if recurs and decoded.samples.nbytes <= self._free_cache_bytes and utterance not in self._cache:
                 self._cache[utterance] = decoded
                 self._free_cache_bytes -= decoded.samples.nbytes
-        return render(decoded, utterance, self._sample_rate, speed)
+        return decoded

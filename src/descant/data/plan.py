@@ -39,6 +39,8 @@ class BatchSettings(Settings):
     """Shorter utterances are excluded (seconds, before speed perturbation)."""
     max_duration: float = Field(20.0, gt=0)
     """Longer utterances are excluded (seconds, before speed perturbation)."""
+    crop_seconds: float | None = Field(None, ge=0.1, le=600)
+    """Train on random crops of this length, from utterances however long. Not for recognisers."""
     shuffle: bool = True
     """Whether each epoch mixes companions and step order; otherwise it goes from short to long."""
 
@@ -104,13 +106,7 @@ class Planner:
             duration_range=(settings.min_duration, settings.max_duration),
             batch_seconds=settings.seconds,
         )
-        self.utterances = len(durations) - len(self.excluded)
-        if not self.utterances:
-            reasons = "; ".join(f"{count} {reason}" for reason, count in self.excluded.counts().items())
-            raise DescantError(
-                f"No utterance is left to train on: {reasons or 'there are none'}",
-                "Change the settings named, or look at the data with `descant data check`.",
-            )
+        self.utterances = count_kept(len(durations), self.excluded)
         self._slots = _Slots(durations, allowed, self._speeds, sample_rate)
         hops, tokens = self._slots.bounds(durations, sizes[:, 0])
         self._order = np.argsort(hops.max() - hops, kind="stable").astype(np.int32)
@@ -173,6 +169,16 @@ class Planner:
         seen[served] = seen[self.excluded.rows] = True
         if len(served) != self.utterances or not seen.all():
             raise RuntimeError(f"the plan of epoch {epoch.number} does not hold every utterance exactly once")
+
+
+def count_kept(utterances: int, excluded: Excluded) -> int:
+    if utterances == len(excluded):
+        reasons = "; ".join(f"{count} {reason}" for reason, count in excluded.counts().items())
+        raise DescantError(
+            f"No utterance is left to train on: {reasons or 'there are none'}",
+            "Change the settings named, or look at the data with `descant data check`.",
+        )
+    return utterances - len(excluded)
 
 
 class _Slots:

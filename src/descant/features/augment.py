@@ -35,7 +35,7 @@ def reverberate(audio: Tensor, lengths: Tensor, impulse: Tensor) -> Tensor:
     dry = audio.where(valid, 0)
     if dry.numel() == 0 or impulse.numel() == 0:
         return dry
-    size = _fast_fft_size(samples + impulse.shape[1] - 1)
+    size = fast_fft_size(samples + impulse.shape[1] - 1)
     wet = torch.fft.irfft(torch.fft.rfft(dry, size) * torch.fft.rfft(impulse, size), size)
     # The strongest tap is the direct sound: taking its delay out keeps words where they were.
     peak, delay = impulse.abs().max(1, keepdim=True)
@@ -49,6 +49,6 @@ def _gain_to_match(signal: Tensor, target: Tensor) -> Tensor:
     return torch.where(have > 0, want / have, 0)
 
 
-def _fast_fft_size(least: int) -> int:
+def fast_fft_size(least: int) -> int:
     """A size with small prime factors, at most a quarter above `least`. The next power of two may be twice it."""
     return min(factor << ((least - 1) // factor).bit_length() for factor in (1, 3, 5, 7))

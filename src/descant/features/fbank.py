@@ -56,7 +56,7 @@ class Fbank(nn.Module):
         frame_lengths = self.frames(lengths)
         if rows == 0 or width == 0:
             return self.filters.new_empty(rows, width, self.settings.mel_bins), frame_lengths
-        with _without_autocast(audio.device):
+        with without_autocast(audio.device):
             features = self._log_mel(self._cut_frames(audio.float(), lengths, width))
         return features.where(valid_positions(frame_lengths, width)[..., None], PADDING), frame_lengths
 
@@ -90,5 +90,5 @@ def _mel(hertz: np.ndarray) -> np.ndarray:
     return 1127 * np.log1p(hertz / 700)
 
 
-def _without_autocast(device: torch.device) -> AbstractContextManager:
+def without_autocast(device: torch.device) -> AbstractContextManager:
     return torch.autocast(device.type, enabled=False) if torch.amp.is_autocast_available(device.type) else nullcontext()

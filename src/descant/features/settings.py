@@ -25,6 +25,10 @@ class AugmentSettings(Settings):
     """A manifest of room impulse responses."""
     rir_probability: Share = 0.5
     """Share of the utterances that are reverberated."""
+    notch_probability: Share = 0.0
+    """Share of the utterances that lose one to three narrow bands."""
+    gap_probability: Share = 0.0
+    """Share of the utterances in which one to five moments of about 0.1 s are silenced."""
     time_warp: int = Field(80, ge=0, le=10000)
     """Furthest that the time warp moves a frame; 0 turns it off."""
     mask_probability: Share = 0.9

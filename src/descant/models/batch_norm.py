@@ -1,5 +1,7 @@
 """BatchNorm (Ioffe and Szegedy, 2015) whose statistics leave out padding and filler rows."""
 
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
@@ -20,6 +22,10 @@ class MaskedBatchNorm(nn.BatchNorm1d):
         super().__init__(channels)
         self.axis = axis
 
+    def train(self, mode: bool = True) -> Self:
+        """Once its weights are frozen, so are its statistics."""
+        return super().train(mode and self.weight.requires_grad)
+
     def forward(self, x: Tensor, valid: Tensor | None = None) -> Tensor:
         """`valid` is boolean and has x's number of dimensions, with size 1 on `axis` and wherever else it is constant.
 
@@ -34,6 +40,26 @@ class MaskedBatchNorm(nn.BatchNorm1d):
         scale = self.weight.view(shape) * (variance + self.eps).rsqrt()
         return torch.addcmul(self.bias.view(shape), wide - mean, scale).to(x.dtype)
 
+    def running_affine(self) -> tuple[Tensor, Tensor]:
+        """The scale and shift (C,) that `forward` applies in evaluation."""
+        return self._affine(self.running_mean, self.running_var)
+
+    def affine_for_rows(self, means: Tensor, variances: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+        """The scale and shift (C,) for rows with these means and variances (N, C) over `counts` (N,) positions."""
+        if not self.training:
+            return self.running_affine()
+        count, enough = counts.sum(), counts.count_nonzero() > 1
+        weights = counts[:, None].to(means.dtype) / count.clamp(min=1)
+        mean = (means * weights).sum(0)
+        variance = ((variances + (means - mean).square()) * weights).sum(0)
+        affine = self._affine(mean.where(enough, self.running_mean), variance.where(enough, self.running_var))
+        self._track(mean, variance, count, enough)
+        return affine
+
+    def _affine(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        scale = self.weight * (variance + self.eps).rsqrt()
+        return scale, torch.addcmul(self.bias, mean, scale, value=-1)
+
     def _statistics(self, x: Tensor, valid: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         others = [dim for dim in range(x.ndim) if dim != self.axis % x.ndim]
         valid = valid.expand_as(x.narrow(self.axis, 0, 1))
@@ -42,11 +68,11 @@ class MaskedBatchNorm(nn.BatchNorm1d):
         own_mean = (x * weights).sum(others, keepdim=True)
         own_variance = ((x - own_mean).square() * weights).sum(others, keepdim=True)
         chosen = torch.where(enough, own_mean, mean), torch.where(enough, own_variance, variance)
-        self.track(own_mean, own_variance, count, enough)
+        self._track(own_mean, own_variance, count, enough)
         return chosen
 
     @torch.no_grad()
-    def track(self, mean: Tensor, variance: Tensor, count: Tensor, enough: Tensor) -> None:
+    def _track(self, mean: Tensor, variance: Tensor, count: Tensor, enough: Tensor) -> None:
         """Move the running statistics towards those of `count` positions, if these came from `enough` rows."""
         rate = (self.momentum * enough).to(self.running_mean.dtype)
         self.running_mean.lerp_(mean.flatten(), rate)

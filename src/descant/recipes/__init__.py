@@ -3,14 +3,18 @@
 import difflib
 import re
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from descant.errors import DescantError
 from descant.files import parse_yaml, read_yaml
+from descant.training.layout import BOUND_SECTIONS
 
 PRESETS = Path(__file__).parent
 MAX_EXTENDS = 16
+WITH_INIT = "with_init"
+"""The section of a recipe that applies only when a model is fine-tuned."""
 LENGTH_SETTINGS = ("epochs", "max_steps")
 PLAIN_NUMBERS = re.compile(r"[-+.\deE]+(,\s*[-+.\deE]+)+")
 
@@ -21,9 +25,36 @@ def preset_names() -> list[str]:
     return sorted(file.stem for file in PRESETS.glob("*.yaml"))
 
 
-def resolve(recipe: str | Path, overrides: Overrides = ()) -> dict[str, Any]:
-    """The recipe's values, as yet unchecked. `overrides` are `key=value` words, or a mapping from dotted keys."""
-    return merge(_read(_locate(str(recipe), Path()), depth=0), parse_overrides(overrides))
+def resolve(recipe: str | Path, overrides: Overrides = (), init: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The recipe's values, as yet unchecked. `overrides` are `key=value` words, or a mapping from dotted keys.
+
+    `init` holds the settings of a model to fine-tune. They overrule the preset, and the user overrules them.
+    """
+    files = _read(_locate(str(recipe), Path()), depth=0)
+    presets = [values for path, values in files if path.parent == PRESETS]
+    own = [values for path, values in files if path.parent != PRESETS]
+    if init is not None:
+        presets, own = (layers + [_section(values, WITH_INIT) for values in layers] for layers in (presets, own))
+    own.append(parse_overrides(overrides))
+    task = reduce(merge, presets + own, {}).get("task", "recognition")
+    inherited = _inherited(init, any("text" in values for values in own)) if init and init.get("task") == task else {}
+    values = reduce(merge, [*presets, inherited, *own], {})
+    values.pop(WITH_INIT, None)
+    return values
+
+
+def _inherited(init: Mapping[str, Any], user_chose_text: bool) -> dict[str, Any]:
+    inherited = {name: init[name] for name in BOUND_SECTIONS if name in init}
+    if user_chose_text:
+        return inherited | {"finetune": {"vocabulary": "new"}}
+    # Without the path of a supplied tokenizer, as the model holds its own copy.
+    return inherited | ({"text": _section(init, "text") | {"tokenizer": None}} if "text" in init else {})
+
+
+def _section(values: Mapping[str, Any], name: str) -> dict[str, Any]:
+    if not isinstance(section := values.get(name) or {}, dict):
+        raise DescantError(f"`{name}` holds no settings.", "Indent them on the lines below it.")
+    return section
 
 
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
@@ -77,10 +108,11 @@ def _locate(name: str, beside: Path) -> Path:
     )
 
 
-def _read(path: Path, depth: int) -> dict[str, Any]:
+def _read(path: Path, depth: int) -> list[tuple[Path, dict[str, Any]]]:
+    """The files that the recipe extends, from the bottom up, and then the recipe itself."""
     if depth > MAX_EXTENDS:
         raise DescantError(f"{path} extends itself, or over {MAX_EXTENDS} recipes.", "Check each `extends` line.")
     values = read_yaml(path)
     if (parent := values.pop("extends", None)) is None:
-        return values
-    return merge(_read(_locate(str(parent), path.parent), depth + 1), values)
+        return [(path, values)]
+    return [*_read(_locate(str(parent), path.parent), depth + 1), (path, values)]

@@ -14,13 +14,16 @@ from torch import Tensor, nn
 
 from descant.controls import Controls
 from descant.data.batch import Batch
+from descant.data.hold_out import utterances_to_hold_out
 from descant.data.index import Index, Utterance
 from descant.errors import DescantError
 from descant.features.fbank import FeatureSettings
 from descant.features.settings import AugmentSettings
 from descant.settings import Settings
 
-BUILT_IN_TASKS = {"recognition": "descant.tasks.recognition:Recognition"}
+BUILT_IN_TASKS = {"recognition": "descant.tasks.recognition:Recognition", "speaker": "descant.tasks.speaker:Speaker"}
+# A task need not subclass `Task`, and one that lacks these gets their defaults.
+OPTIONAL_MEMBERS = ("hold_out", "lacks")
 
 
 class TaskSettings(Settings):
@@ -55,6 +58,8 @@ class Score:
     """The first decides which checkpoint is best; lower is better."""
     worst: list[dict[str, Any]] = field(default_factory=list)
     """For the report: each with an `id`, its `errors`, and an `alignment` of (reference, hypothesis) pairs."""
+    facts: dict[str, float] = field(default_factory=dict)
+    """What a validation found that is stored with the model, such as a threshold."""
 
 
 class Task(Protocol):
@@ -76,6 +81,14 @@ class Task(Protocol):
     """Prefixes of the tensors that start afresh when a model is fine-tuned on another vocabulary."""
 
     @classmethod
+    def hold_out(
+        cls, settings: Any, train: Index, dev: Index | None, share: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The rows of `train` not to train on. Without `dev` they are validated on, and should be about `share` of all."""
+        can_validate = cls.predict is not Task.predict and cls.score is not Task.score
+        return utterances_to_hold_out(train, share if dev is None and can_validate else 0, rng)
+
+    @classmethod
     def prepare(cls, settings: Any, index: Index, folder: Path) -> None:
         """Write what follows from the training data, such as a tokenizer, as files that then travel with the model.
 
@@ -89,6 +102,10 @@ class Task(Protocol):
     def move_to(self, device: torch.device) -> None:
         """Put `model` on the device that it will train on, and choose whatever depends on that device."""
         self.model.to(device)
+
+    def lacks(self, index: Index) -> str | None:
+        """What the vocabulary is missing for these utterances. If nothing, fine-tuning keeps it."""
+        return "a `lacks` method in its task"
 
     def targets(self, utterance: Utterance) -> Sequence[int]:
         """What a batch holds as the utterance's `tokens`."""
@@ -134,9 +151,9 @@ def find_task(name: str) -> type[Task]:
             "Install its package, add its folder to PYTHONPATH, or run from that folder.",
         ) from None
     missing = [member for member in vars(Task) if not member.startswith("_") and not hasattr(found, member)]
-    if missing:
+    if set(missing) - set(OPTIONAL_MEMBERS):
         raise DescantError(f"{name} is not a task: it lacks {', '.join(missing)}.", "Subclass descant.tasks.task.Task.")
-    return found
+    return type(found.__name__, (found, Task), {}) if missing else found
 
 
 def find_stored_task(name: str, source: Path, trusted: bool) -> type[Task]:

@@ -1,18 +1,19 @@
 """A recipe's training data: indexed, measured by the task, planned and loaded."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from descant.data.index import Index
+from descant.data.crops import CropPlanner
 from descant.data.loader import AugmentSource, Loader
 from descant.data.plan import Planner
+from descant.data.utterance import Utterance
+from descant.errors import DescantError
 from descant.tasks.task import Task
+from descant.training.manifests import Manifests
 from descant.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
@@ -20,31 +21,14 @@ logger = logging.getLogger(__name__)
 NAMED_EXCLUSIONS = 10
 
 
-@dataclass(frozen=True)
-class Manifests:
-    train: Index
-    dev: Index | None
-    noise: Index | None
-    rooms: Index | None
-
-    @classmethod
-    def open(cls, recipe: Recipe, train: Path, dev: Path | None) -> "Manifests":
-        others = (dev, recipe.task.augment.noise, recipe.task.augment.rir)
-        return cls(Index.open(train), *(Index.open(path) if path else None for path in others))
-
-    def fingerprints(self) -> dict[str, str]:
-        named = {"--train": self.train, "--dev": self.dev, "noise": self.noise, "room responses": self.rooms}
-        return {
-            name: f"{len(index):,} utterances with fingerprint {index.fingerprint[:12]}" if index else "none"
-            for name, index in named.items()
-        }
-
-
 class Corpus:
     def __init__(self, recipe: Recipe, task: Task, manifests: Manifests, sizes: np.ndarray) -> None:
         self._recipe, self._task, self._manifests, self._sizes = recipe, task, manifests, sizes
         self.index = manifests.train
-        self.planner = Planner(
+        crops = recipe.trainer.batch.crop_seconds is not None
+        if crops and sizes[:, 0].max() > 1:
+            raise DescantError("Crops would cut the audio away from its transcript.", "Set batch.crop_seconds=null.")
+        self.planner: Planner | CropPlanner = (CropPlanner if crops else Planner)(
             self.index.durations,
             sizes,
             recipe.trainer.batch,
@@ -85,6 +69,13 @@ class Corpus:
             "per_step": planner.settings.per_step,
         }
 
+    def longest_seconds(self) -> float:
+        """Of the utterances that are trained on."""
+        return float(np.delete(self.index.durations, self.planner.excluded.rows).max())
+
+    def held_out(self) -> Iterable[Utterance]:
+        return self._manifests.held_out or ()
+
     def exclusions(self) -> Iterator[dict[str, Any]]:
         excluded = self.planner.excluded
         for (row, reason), name in zip(excluded, self.index.ids(excluded.rows), strict=True):
@@ -92,6 +83,8 @@ class Corpus:
 
     def announce(self) -> None:
         planner, asked = self.planner, self.planner.settings.seconds
+        for note in self._manifests.notes:
+            logger.info("%s", note)
         if self.index.already_perturbed:
             logger.info("The manifest already holds speed-perturbed copies, so augment.speeds is not applied.")
         if planner.seconds != asked:

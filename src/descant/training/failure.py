@@ -115,7 +115,8 @@ def replay(path: Path, device: torch.device, trust_task: bool) -> Replay:
     model = Model.load(folder, trust_task=trust_task)
     model.task.move_to(device)
     model.task.model.train()
-    forward = Forward(model.task, model.settings.augment, notes["seed"], device, notes["precision"])
+    augment, rate = model.settings.augment, model.settings.features.sample_rate
+    forward = Forward(model.task, augment, notes["seed"], device, notes["precision"], rate)
     batch, progress = Batch(**tensors, ids=tuple(notes["ids"])), Progress(**notes["progress"])  # type: ignore[arg-type]
     finding = diagnose(forward, batch, progress, notes["micro_batch"], notes["loss_scale"])
     return Replay(progress.step, notes["micro_batch"], finding)

@@ -1,17 +1,85 @@
 """Starting a run from another model's weights."""
 
 import logging
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Literal
 
+from pydantic import field_validator
+from torch import nn
+
+from descant.data.index import Index
 from descant.errors import DescantError
+from descant.files import read_yaml
 from descant.messages import list_some
-from descant.settings import differences
+from descant.settings import Settings, differences
 from descant.training.checkpoints import find_model
+from descant.training.layout import SETTINGS_FILE
 from descant.training.model_folder import Model, read_weights
 
 logger = logging.getLogger(__name__)
 
 NAMED_TENSORS = 20
+
+
+class FineTuningSettings(Settings):
+    vocabulary: Literal["auto", "same", "new"] = "auto"
+    """Whose tokens or speakers a run with --init has; `auto` keeps the model's if they cover the training data."""
+    freeze: tuple[str, ...] = ()
+    """Parts that do not learn, by the start of their tensors' names, such as `encoder`."""
+
+    @field_validator("freeze")
+    @classmethod
+    def _split_at_commas(cls, parts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name for part in parts for name in part.replace(",", " ").split())
+
+
+def keep_vocabulary(source: Path | None, task: str, settings: FineTuningSettings, index: Index, folder: Path) -> bool:
+    """Copy the task's files from the model at `source` into `folder`, and say so, unless new ones are called for."""
+    if source is None or settings.vocabulary == "new":
+        return False
+    stored = find_model(source)
+    if (other := read_yaml(stored / SETTINGS_FILE).get("task")) != task:
+        missing: str | None = f"the task {task}, being a model of {other}"
+    else:
+        model = Model.load(stored, trust_task=True)  # The recipe names this task too.
+        missing = model.task.lacks(index)
+    if missing and settings.vocabulary == "same":
+        raise DescantError(
+            f"The vocabulary of {source} cannot be kept: it lacks {missing}.",
+            "Write the data as the model's was written, or set finetune.vocabulary=new.",
+        )
+    if missing:
+        logger.info("Making a new vocabulary, as that of %s lacks %s.", source, missing)
+        return False
+    for name, content in model.files.items():
+        (folder / name).write_bytes(content)
+    logger.info("Keeping the vocabulary of %s; finetune.vocabulary=new would make another.", source)
+    return True
+
+
+def freeze(model: nn.Module, parts: Sequence[str], untrained: Collection[str]) -> None:
+    """`encoder` stands for `encoder.*` and `encoder_*`, and so includes the front end."""
+    parameters = dict(model.named_parameters())
+    for part in parts:
+        names = [name for name in parameters if f"{name}.".startswith((f"{part}.", f"{part}_"))]
+        if not names:
+            raise DescantError(f"The model has no part {part!r} to freeze.", f"Its parts are {_parts_of(parameters)}.")
+        if random := [name for name in names if name in untrained]:
+            raise DescantError(
+                f"Freezing {part} would leave {list_some(random, 5)} random for good.",
+                "Freeze only parts that --init provides and that a new vocabulary does not reset.",
+            )
+        for name in names:
+            parameters[name].requires_grad_(False)
+    if parts:
+        if not (learning := [name for name, parameter in parameters.items() if parameter.requires_grad]):
+            raise DescantError("finetune.freeze leaves nothing to learn.", "Freeze fewer parts.")
+        logger.info("Frozen: %s. Still learning, in: %s.", ", ".join(parts), _parts_of(learning))
+
+
+def _parts_of(names: Collection[str]) -> str:
+    return ", ".join(dict.fromkeys(name.partition(".")[0] for name in names))
 
 
 def initialise_from(source: Path, model: Model) -> dict[str, list[str]]:
@@ -29,13 +97,12 @@ def initialise_from(source: Path, model: Model) -> dict[str, list[str]]:
         ]
         raise DescantError(
             f"The weights of {source} do not fit this recipe:\n" + ("\n".join(lines) or "  they share no tensor"),
-            "Use the recipe that trained them; a run records it in config.yaml.",
+            "Leave model.* and features.* out of the recipe and the command; they then come from that model.",
         )
     model.task.model.load_state_dict({name: weights[name] for name in kept}, strict=False)
     reset = [name for name in own if name not in kept]
     unused = [name for name in weights if name not in own]
-    parts = ", ".join(dict.fromkeys(name.partition(".")[0] for name in kept))
-    logger.info("Kept %d tensors from %s, in: %s.", len(kept), source, parts)
+    logger.info("Kept %d tensors from %s, in: %s.", len(kept), source, _parts_of(kept))
     for label, names in (("Reset, for the new vocabulary" if afresh else "Reset", reset), ("Not used", unused)):
         if names:
             logger.info("%s: %s.", label, list_some(names))

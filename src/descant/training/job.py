@@ -3,6 +3,7 @@
 import logging
 import math
 import secrets
+from collections.abc import Collection
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,11 @@ from descant.files import remove_folder, whole_folder, write_whole
 from descant.settings import flatten
 from descant.training.capture import speed_up
 from descant.training.checkpoints import Checkpoints
-from descant.training.corpus import Corpus, Manifests
-from descant.training.fine_tuning import initialise_from
+from descant.training.corpus import Corpus
+from descant.training.fine_tuning import freeze, initialise_from, keep_vocabulary
 from descant.training.layout import RunFolder
 from descant.training.loop import Loop
+from descant.training.manifests import Manifests
 from descant.training.memory import AUTO_CEILING_SECONDS, MemoryTrial
 from descant.training.micro_batch import Forward, seed_globally
 from descant.training.model_folder import Model
@@ -57,10 +59,12 @@ def train(arguments: dict[str, Any], group: Group, watchdog: Watchdog) -> bool:
 class _Setup:
     def __init__(self, recipe: Recipe, group: Group, arguments: dict[str, Any], place: str) -> None:
         self._recipe, self._group, self._place = recipe, group, place
-        self._folder, self._train = RunFolder(Path(arguments["out"])), Path(arguments["train"])
+        self._folder, self._weights = RunFolder(Path(arguments["out"])), arguments.get("weights", ())
+        self._train = [Path(path) for path in (arguments["train"], *arguments.get("more_train", ()))]
         self._dev, self._init = (Path(arguments[name]) if arguments[name] else None for name in ("dev", "init"))
         self._facts: dict[str, Any] = {
-            "train": str(self._train.absolute()),
+            "train": ", ".join(str(path.absolute()) for path in self._train),
+            "weights": self._weights,
             "dev": self._dev and str(self._dev.absolute()),
         }
 
@@ -78,15 +82,17 @@ class _Setup:
         state.check_same_run(essence, folder.path)
 
         pulse.beat("reading the manifests")
-        manifests = group.one_per_machine_first(lambda: Manifests.open(recipe, self._train, self._dev))
+        manifests = group.one_per_machine_first(lambda: Manifests.open(recipe, self._train, self._dev, self._weights))
         check_same(group, "data", manifests.fingerprints())
         state.check_same_run(manifests.fingerprints(), folder.path)
         state.essence |= manifests.fingerprints()
 
         model = self._build_model(manifests, state)
-        forward = Forward(model.task, recipe.task.augment, recipe.trainer.seed, group.device, precision)
+        rate = recipe.task.features.sample_rate
+        forward = Forward(model.task, recipe.task.augment, recipe.trainer.seed, group.device, precision, rate)
         learner = self._build_learner(forward, state)
         corpus = self._plan(model, learner, manifests, state)
+        state.facts.setdefault("longest_seconds", corpus.longest_seconds())
         learner.average.resume_after(state.step, state.total_steps)
         loader = corpus.loader(pin_memory=group.card is not None, cores=core_share(group))
         run = Run(recipe, group, folder, model, learner, corpus, loader, manifests.dev, state)
@@ -108,12 +114,14 @@ class _Setup:
 
     def _build_model(self, manifests: Manifests, state: RunState) -> Model:
         recipe, group, prepared = self._recipe, self._group, self._folder.prepared
+        tuning = recipe.trainer.finetune
 
         def prepare() -> None:
             pulse.beat("preparing the task")
             seed_globally(group.device, "preparation", recipe.trainer.seed)
             with whole_folder(prepared) as folder:
-                recipe.task_type.prepare(recipe.task, manifests.train, folder)
+                if not keep_vocabulary(self._init, recipe.trainer.task, tuning, manifests.train, folder):
+                    recipe.task_type.prepare(recipe.task, manifests.train, folder)
 
         if not state.step:
             group.from_leader(prepare)
@@ -123,8 +131,11 @@ class _Setup:
         model = Model.build(recipe.trainer.task, recipe.task_type, recipe.task, source)
         group.gather(None)
         group.from_leader(lambda: remove_folder(prepared))
+        untrained: Collection[str] = () if state.step else model.task.model.state_dict().keys()
         if (init := self._init) and not state.step:
             self._facts["init"] = {"from": str(init), **group.from_leader(lambda: initialise_from(init, model))}
+            untrained = self._facts["init"]["reset"]
+        freeze(model.task.model, tuning.freeze, untrained)
         model.task.move_to(group.device)
         model.task.model.train()
         return model
@@ -201,5 +212,3 @@ def _announce(run: Run) -> None:
         ", exactly" if settings.train.exact else "",
         f", resuming after step {state.step}" if state.step else "",
     )
-    if run.dev is None:
-        logger.info("Without --dev, nothing is validated.")

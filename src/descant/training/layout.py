@@ -9,13 +9,17 @@ from descant.errors import DescantError
 
 WEIGHTS_FILE = "weights.safetensors"
 SETTINGS_FILE = "settings.yaml"
+FACTS_FILE = "model-facts.json"
 # A checkpoint is a model with these files added.
 STATE_TENSORS_FILE = "state.safetensors"
 STATE_FILE = "state.json"
 CHECKSUMS_FILE = "checksums.json"
 # So is a saved failure, with this one.
 FAILED_BATCH_FILE = "batch.safetensors"
-RUN_FORMAT = 1
+# Weights mean something only together with these sections of the settings, so their file records them.
+BOUND_SECTIONS = ("model", "features")
+RUN_FORMAT = 2
+"""A run of format 1 keeps that number and its meaning: it holds no data out, and --init leaves its recipe as it is."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,10 @@ class RunFolder:
     @property
     def excluded(self) -> Path:
         return self.path / "excluded.jsonl"
+
+    @property
+    def held_out(self) -> Path:
+        return self.path / "held_out.jsonl"
 
     @property
     def worst(self) -> Path:
@@ -69,7 +77,7 @@ class RunFolder:
 
 
 def is_task_file(path: Path) -> bool:
-    ours = (WEIGHTS_FILE, SETTINGS_FILE, STATE_TENSORS_FILE, STATE_FILE, CHECKSUMS_FILE, FAILED_BATCH_FILE)
+    ours = (WEIGHTS_FILE, SETTINGS_FILE, FACTS_FILE, STATE_TENSORS_FILE, STATE_FILE, CHECKSUMS_FILE, FAILED_BATCH_FILE)
     return path.is_file() and path.name not in ours and not path.name.startswith(".")
 
 
@@ -81,9 +89,10 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def check_format(found: object, supported: int, source: Path) -> None:
-    if found != supported:
+    """Every format up to `supported` is read."""
+    if found not in range(1, supported + 1):
         newer = isinstance(found, int) and found > supported
         raise DescantError(
-            f"{source} has format {found}, and this release of descant reads format {supported}.",
+            f"{source} has format {found}, and this release of descant reads up to format {supported}.",
             "Upgrade descant." if newer else "Restore the file as descant wrote it.",
         )

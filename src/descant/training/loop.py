@@ -128,7 +128,8 @@ class Loop:
 
         with run.learner.graphs.set_aside(), run.learner.delivered_weights():
             rate = run.recipe.task.features.sample_rate
-            own = dict(predict(task, utterances, batches[group.rank :: group.size], rate, group.device, seed))
+            share, longest = batches[group.rank :: group.size], state.facts["longest_seconds"]
+            own = dict(predict(task, utterances, share, rate, group.device, seed, longest_seconds=longest))
         results = sorted((row, result) for theirs in group.gather(own) for row, result in theirs.items())
         failed = {row: result for row, result in results if isinstance(result, AudioError)}
         self._skip_unreadable([(utterances[row].id, error.problem) for row, error in failed.items()])
@@ -138,6 +139,7 @@ class Loop:
         score = group.from_leader(lambda: task.score(*zip(*scored, strict=True)))
         objective = float(next(iter(score.metrics.values())))
         is_best = math.isfinite(objective) and state.note_validation(objective)
+        state.facts |= score.facts
         self._reporter.validation(score, is_best)
         if state.validations_since_best >= (self._settings.train.early_stop or math.inf):
             state.stopped_early = True

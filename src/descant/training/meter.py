@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from descant.cluster.group import Group
+from descant.data.crops import Crops
 from descant.data.index import Index
 from descant.data.plan import Step
 
@@ -18,8 +19,10 @@ class Meter:
         self._steps += 1
         self._waited_seconds += waited_seconds
         for micro_batch in planned.micro_batches:
-            self._audio_seconds += float((self._durations[micro_batch.utterances] / micro_batch.speeds).sum())
-            self._padded_seconds += planned.shape.rows * planned.shape.samples / self._sample_rate
+            padded = planned.shape.rows * planned.shape.samples / self._sample_rate
+            whole = self._durations[micro_batch.utterances] / micro_batch.speeds
+            self._audio_seconds += padded if isinstance(micro_batch, Crops) else float(whole.sum())
+            self._padded_seconds += padded
 
     @property
     def audio_seconds_per_second(self) -> float:

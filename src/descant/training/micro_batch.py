@@ -10,6 +10,7 @@ import torch
 from descant.controls import Controls
 from descant.data.batch import Batch
 from descant.features.augment import mix_noise, reverberate
+from descant.features.dropouts import cut_gaps, cut_notches
 from descant.features.settings import AugmentSettings
 from descant.seeding import derive_seed, generator
 from descant.tasks.task import Loss, Progress, Task
@@ -35,6 +36,7 @@ class Forward:
     seed: int
     device: torch.device
     precision: Precision
+    sample_rate: int = 16000
 
     def __call__(self, batch: Batch, progress: Progress, number: int) -> Loss:
         """The loss of micro-batch `number` of a step, with draws that depend on nothing else."""
@@ -54,6 +56,10 @@ class Forward:
             batch = replace(batch, audio=reverberate(batch.audio, batch.lengths, batch.impulse))
         if batch.noise is not None:
             batch = replace(batch, audio=mix_noise(batch.audio, batch.lengths, batch.noise, self.augment.snr_db))
+        if share := self.augment.notch_probability:
+            batch = replace(batch, audio=cut_notches(batch.audio, batch.lengths, share))
+        if share := self.augment.gap_probability:
+            batch = replace(batch, audio=cut_gaps(batch.audio, batch.lengths, share, self.sample_rate))
         with self._autocast():
             return self.task.loss(batch, controls)
 

@@ -1,8 +1,9 @@
 """A stored model: `weights.safetensors`, `settings.yaml`, and the task's own files, such as a tokenizer."""
 
 import json
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,20 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from descant.errors import DescantError
-from descant.files import read_yaml, to_yaml
+from descant.files import read_yaml, to_yaml, write_whole
 from descant.settings import differences, flatten, validate
 from descant.tasks.task import Task, TaskSettings, find_stored_task
-from descant.training.layout import SETTINGS_FILE, WEIGHTS_FILE, check_format, is_task_file
+from descant.training.layout import (
+    BOUND_SECTIONS,
+    FACTS_FILE,
+    SETTINGS_FILE,
+    WEIGHTS_FILE,
+    check_format,
+    is_task_file,
+    read_json,
+)
 
 FORMAT = 1
-# Weights mean something only together with these sections, so their file records them.
-BOUND_SECTIONS = ("model", "features")
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,8 @@ class Model:
     task: Task
     files: Mapping[str, bytes]
     """What the task's `prepare` wrote."""
+    facts: Mapping[str, float] = field(default_factory=dict)
+    """What training found: `longest_seconds` of an utterance, and whatever the task's `score` adds."""
 
     @classmethod
     def build(cls, task_name: str, task_type: type[Task], settings: TaskSettings, folder: Path) -> "Model":
@@ -65,18 +74,34 @@ class Model:
                 f"The weights in {folder} do not fit its {SETTINGS_FILE}: {' '.join(str(error).split())[:400]}",
                 "Restore the settings that were stored with them, and the task's code as it was.",
             ) from None
-        return model
+        return replace(model, facts=_read_facts(folder))
 
     def save(self, folder: Path) -> None:
         for name, content in self.files.items():
             (folder / name).write_bytes(content)
         values = {"format": FORMAT, "task": self.task_name, **self.settings.model_dump(mode="json")}
         (folder / SETTINGS_FILE).write_text(to_yaml(values), encoding="utf-8")
+        if self.facts:
+            write_facts(folder, self.facts)
         write_tensors(folder / WEIGHTS_FILE, self.task.model.state_dict(), self.bound_settings())
 
     def bound_settings(self) -> dict[str, Any]:
         sections = self.settings.model_dump(mode="json", include=set(BOUND_SECTIONS))
         return flatten(sections) | {"vocabulary": self.task.vocabulary}
+
+
+def write_facts(folder: Path, facts: Mapping[str, float]) -> None:
+    write_whole(folder / FACTS_FILE, json.dumps({"format": FORMAT, **facts}, indent=1))
+
+
+def _read_facts(folder: Path) -> dict[str, float]:
+    if not (path := folder / FACTS_FILE).exists():
+        return {}
+    facts = read_json(path)
+    check_format(facts.pop("format", None), FORMAT, path)
+    if odd := [name for name, value in facts.items() if not (isinstance(value, int | float) and math.isfinite(value))]:
+        raise DescantError(f"{odd[0]} in {path} is not a number.", "Correct it, or copy the file again from its run.")
+    return facts
 
 
 def read_weights(folder: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

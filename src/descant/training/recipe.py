@@ -15,6 +15,7 @@ from descant.settings import Settings, flatten, validate
 from descant.tasks.task import Task, TaskSettings, find_task
 from descant.training.averaging import AverageSettings
 from descant.training.checkpoints import CheckpointSettings
+from descant.training.fine_tuning import FineTuningSettings
 from descant.training.optimiser_settings import OptimiserSettings
 from descant.training.schedule import ScheduleSettings
 
@@ -59,6 +60,8 @@ class TrainSettings(Settings):
     """List the utterances of each logged step in `metrics.jsonl`."""
     validate_every: int | None = Field(None, ge=1)
     """Steps between validations; by default one epoch. The last step is always validated."""
+    hold_out: float = Field(0.05, ge=0, le=0.5)
+    """Share of the training data that is validated on if there is no dev data; 0 holds nothing out."""
     early_stop: int | None = Field(None, ge=1)
     """End the run, with its best weights, after this many validations in a row without improvement."""
     patience: int = Field(10, ge=1)
@@ -90,6 +93,7 @@ class TrainerSettings(Settings):
     schedule: ScheduleSettings = ScheduleSettings()
     average: AverageSettings = AverageSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
+    finetune: FineTuningSettings = FineTuningSettings()
 
 
 @dataclass(frozen=True)

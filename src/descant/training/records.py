@@ -8,6 +8,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from descant.data.utterance import Utterance
 from descant.errors import DescantError
 from descant.files import explain_write_errors, to_yaml, write_whole
 from descant.training.checkpoints import Checkpoints
@@ -22,7 +23,15 @@ LOCK_SECONDS = 2
 @contextmanager
 def possess(folder: RunFolder) -> Iterator[None]:
     if not folder.record.exists():
-        ours = (folder.config, folder.metrics, folder.excluded, folder.checkpoints, folder.model, folder.failure)
+        ours = (
+            folder.config,
+            folder.metrics,
+            folder.excluded,
+            folder.held_out,
+            folder.checkpoints,
+            folder.model,
+            folder.failure,
+        )
         if foreign := [path.name for path in ours if path.exists()]:
             raise DescantError(
                 f"{folder.path} is not a descant run, and training there would overwrite its {', '.join(foreign)}.",
@@ -56,12 +65,24 @@ def last_state(folder: RunFolder) -> RunState | None:
     return None
 
 
+def as_manifest_line(utterance: Utterance) -> dict[str, Any]:
+    """On the file's own time axis, as a plain manifest knows no speeds."""
+    times = {"offset": utterance.offset * utterance.speed, "duration": utterance.duration * utterance.speed}
+    return {
+        "id": utterance.id,
+        "audio_filepath": utterance.source,
+        **times,
+        "text": utterance.text,
+        "speaker": utterance.speaker,
+    }
+
+
 def record_start(run: Run, cluster: dict[str, Any], facts: dict[str, Any]) -> None:
     folder, step = run.folder, run.state.step
     record = folder.read_record() if step and folder.record.exists() else {}
     start = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "after_step": step, **cluster}
     record |= {
-        "format": RUN_FORMAT,
+        "format": record.get("format", RUN_FORMAT),
         **facts,
         "plan": run.corpus.summary(),
         "starts": [*record.get("starts", ()), start],
@@ -70,4 +91,6 @@ def record_start(run: Run, cluster: dict[str, Any], facts: dict[str, Any]) -> No
     write_whole(folder.config, to_yaml(run.recipe.with_batch_seconds(run.state.batch_seconds).values()))
     if not step:
         write_whole(folder.excluded, "".join(json.dumps(left) + "\n" for left in run.corpus.exclusions()))
+        if held_out := run.corpus.held_out():
+            write_whole(folder.held_out, "".join(json.dumps(as_manifest_line(each)) + "\n" for each in held_out))
     run.checkpoints.set_aside_after(step)

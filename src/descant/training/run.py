@@ -1,7 +1,7 @@
 """A run that is under way on this rank, and how it is saved, restored and delivered."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from descant import pulse
@@ -12,7 +12,7 @@ from descant.errors import DescantError
 from descant.files import checksum, whole_folder
 from descant.training.checkpoints import Checkpoints
 from descant.training.corpus import Corpus
-from descant.training.layout import SETTINGS_FILE, STATE_TENSORS_FILE, WEIGHTS_FILE, RunFolder
+from descant.training.layout import FACTS_FILE, SETTINGS_FILE, STATE_TENSORS_FILE, WEIGHTS_FILE, RunFolder
 from descant.training.model_folder import Model, read_tensors, write_tensors
 from descant.training.recipe import Recipe
 from descant.training.state import RunState
@@ -46,7 +46,7 @@ class Run:
         pulse.beat("saving a checkpoint")
         with self.checkpoints.writing(self.state.step) as folder:
             with self.learner.delivered_weights():
-                self.model.save(folder)
+                replace(self.model, facts=self.state.facts).save(folder)
             write_tensors(folder / STATE_TENSORS_FILE, self.learner.state())
             self.state.write(folder)
         self.checkpoints.prune(self.recipe.trainer.checkpoint.keep, self.state.best_step)
@@ -62,6 +62,8 @@ class Run:
         with whole_folder(self.folder.model) as folder:
             for name in (WEIGHTS_FILE, SETTINGS_FILE, *self.model.files):
                 shutil.copyfile(source / name, folder / name)
+            if (source / FACTS_FILE).is_file():
+                shutil.copyfile(source / FACTS_FILE, folder / FACTS_FILE)
 
 
 def restore(learner: Learner, checkpoint: Path) -> None:
@@ -70,6 +72,8 @@ def restore(learner: Learner, checkpoint: Path) -> None:
     stored, _ = read_tensors(checkpoint / STATE_TENSORS_FILE)
     weights, _ = read_tensors(checkpoint / WEIGHTS_FILE)
     live = learner.state()
+    # Checkpoints of format 1 did not average the buffers, so their mean starts from the latest values.
+    stored = {f"average.{name}": stored[name] for name in stored if f"average.{name}" in live} | stored
     for was, now in ((weights, learner.model.state_dict()), (stored, live)):
         for name in was | now:
             before, after = (tuple(tensors[name].shape) if name in tensors else "absent" for tensors in (was, now))

@@ -9,7 +9,8 @@ from descant.errors import DescantError
 from descant.settings import differences
 from descant.training.layout import STATE_FILE, check_format, read_json
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has no `facts`."""
 
 
 @dataclass
@@ -32,6 +33,8 @@ class RunState:
     validations_since_best: int = 0
     stopped_early: bool = False
     unreadable: list[str] = field(default_factory=list)
+    facts: dict[str, float] = field(default_factory=dict)
+    """What the model is stored with: see `Model.facts`."""
 
     @classmethod
     def read(cls, checkpoint: Path) -> "RunState":

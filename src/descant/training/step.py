@@ -83,7 +83,7 @@ class Learner:
         kind: type[Optimiser] = ScaledAdam if settings.optimiser.method == "scaled_adam" else Adam
         self.optimiser = kind(self.flat, settings.optimiser)
         self.loss_scale = LossScale(group.device, dynamic=forward.precision == "fp16")
-        self.average = WeightAverage(self.flat.values, settings.average)
+        self.average = WeightAverage(self.flat.values, settings.average, self.buffers.live)
         self._per_step = settings.batch.per_step
         self.own_micro_batches = range(group.rank, self._per_step, group.size)
         shapes = {
@@ -202,8 +202,8 @@ class Learner:
     def delivered_weights(self) -> Iterator[None]:
         """Gives the model the weights that the run would deliver now: the average, once that has begun."""
         live = self.flat.values.clone()
-        self.flat.values.copy_(self.average.current())
         self.buffers.begin_step()
+        self.average.put_in_place()
         self.model.eval()
         try:
             yield

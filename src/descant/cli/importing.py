@@ -1,0 +1,22 @@
+"""Other toolkits' checkpoints in."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from descant.cli.options import Overrides
+
+
+def import_checkpoint(
+    checkpoint: Annotated[
+        Path, Argument(help="An icefall Zipformer's .pt file, or SpeechBrain's embedding_model.ckpt.")
+    ],
+    out: Annotated[Path, Option(help="The model folder to write.")],
+    overrides: Overrides = None,
+    tokens: Annotated[Path | None, Option(help="A recogniser's tokens.txt or bpe.model.")] = None,
+) -> None:
+    """Turn another toolkit's checkpoint into a model, without running any code from it."""
+    from descant import api
+
+    print(api.import_checkpoint(checkpoint, overrides or (), out=out, tokens=tokens))

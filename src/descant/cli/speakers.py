@@ -1,0 +1,57 @@
+"""Commands that use a speaker model."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from descant.cli.options import Device, Json, Model, check_output, print_json
+from descant.errors import DescantError
+from descant.messages import printable
+
+
+def embed(
+    model: Model,
+    audio: Annotated[list[str], Argument(help="Audio files, or folders of them.")],
+    out: Annotated[Path, Option(help="The .npz file to write.")],
+    device: Device = None,
+) -> None:
+    """Write one vector for each file, keyed by its path as given. A bad file does not stop the others."""
+    check_output(out, inputs=map(Path, audio))
+    import numpy as np
+
+    from descant import api
+    from descant.api.recordings import find_recordings
+    from descant.files import write_arrays
+
+    found = dict(find_recordings(audio))
+    paths = [path for path, error in found.items() if error is None]
+    results = found | dict(zip(paths, api.load(model, device=device).embed_files(paths), strict=True))
+    vectors = {path: result for path, result in results.items() if isinstance(result, np.ndarray)}
+    for result in results.values():
+        if isinstance(result, DescantError):
+            print(f"Error: {printable(str(result), keep_lines=True)}", file=sys.stderr)
+    if vectors:
+        write_arrays(out, vectors)
+    raise Exit(0 if len(vectors) == len(results) else DescantError.exit_status)
+
+
+def verify(
+    model: Model,
+    first: Annotated[Path, Argument(metavar="AUDIO", help="An audio file.")],
+    second: Annotated[Path, Argument(metavar="AUDIO", help="Another.")],
+    threshold: Annotated[float | None, Option(help="Default: the one chosen on the model's dev data.")] = None,
+    json: Json = False,
+    device: Device = None,
+) -> None:
+    """Say whether one person speaks in both files, with the score."""
+    from descant import api
+
+    found = api.load(model, device=device).verify(first, second, threshold)
+    if json:
+        print_json(asdict(found))
+    else:
+        decision = "same speaker" if found.same_speaker else "different speakers"
+        print(f"{found.score:.4f}  {decision} (threshold {found.threshold:.4f})")

@@ -1,0 +1,57 @@
+"""Log-mel filterbanks in decibels, as SpeechBrain computes them, less each utterance's mean."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from descant.features.fbank import HOP_MS, WINDOW_MS, Count, FeatureSettings, without_autocast
+from descant.features.padding import valid_positions
+
+MIN_ENERGY = 1e-10
+RANGE_DB = 80
+
+
+class SpeakerFbank(nn.Module):
+    """Features of a padded batch. Each row gets the values that it would get alone."""
+
+    window: Tensor
+    filters: Tensor
+
+    def __init__(self, settings: FeatureSettings) -> None:
+        super().__init__()
+        self.hop_samples = settings.sample_rate * HOP_MS // 1000
+        self.window_samples = settings.sample_rate * WINDOW_MS // 1000
+        self.register_buffer("window", torch.hamming_window(self.window_samples), persistent=False)
+        self.register_buffer("filters", _mel_filters(settings, self.window_samples).float(), persistent=False)
+
+    def frames(self, samples: Count) -> Count:
+        """How many frames this many samples give."""
+        return 1 + samples // self.hop_samples
+
+    def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Audio (N, samples) and lengths (N,) to float32 features (N, T, bins), padded with zeros, and lengths."""
+        decibels, frames = self.decibels(audio, lengths)
+        valid = valid_positions(frames, decibels.shape[1])[..., None]
+        mean = decibels.where(valid, 0).sum(1, keepdim=True) / frames[:, None, None]
+        return (decibels - mean).where(valid, 0), frames
+
+    def decibels(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """The same before the mean is removed."""
+        audio, frames = audio.float().where(valid_positions(lengths, audio.shape[1]), 0), self.frames(lengths)
+        half = self.window_samples // 2
+        padded = functional.pad(audio, (half, self.window_samples - half))
+        with without_autocast(audio.device):
+            spectrum = torch.fft.rfft(padded.unfold(1, self.window_samples, self.hop_samples) * self.window.float())
+            energies = (spectrum.real.square() + spectrum.imag.square()) @ self.filters.float()
+        energies = energies.where(valid_positions(frames, energies.shape[1])[..., None], 0)
+        decibels = 10 * energies.clamp(min=MIN_ENERGY).log10()
+        return torch.maximum(decibels, decibels.amax((1, 2), keepdim=True) - RANGE_DB), frames
+
+
+def _mel_filters(settings: FeatureSettings, fft_size: int) -> Tensor:
+    """(fft_size / 2 + 1, bins): triangles of height 1, symmetric in hertz, each side as wide as the gap below."""
+    mels = np.linspace(0, np.log1p(settings.sample_rate / 2 / 700), settings.mel_bins + 2)
+    corners = 700 * np.expm1(mels)[:-1]
+    hertz = np.fft.rfftfreq(fft_size, 1 / settings.sample_rate)
+    return torch.as_tensor(1 - np.abs(hertz[:, None] - corners[1:]) / np.diff(corners)).clamp(min=0)

@@ -1,0 +1,42 @@
+import torch
+from torch import Tensor
+
+from descant.kernels.backend import sum_dtype
+
+
+def reflect(x: Tensor, lengths: Tensor, pad: int) -> Tensor:
+    """(N, T + 2·pad, C): each row mirrored at its own two ends, then zeros. Lengths must be above `pad`."""
+    place = torch.arange(-pad, x.shape[1] + pad, device=x.device).abs()
+    last = lengths[:, None] - 1
+    source = (last - (last - place).abs()).clamp(min=0)
+    return x.gather(1, source[..., None].expand(-1, -1, x.shape[2])).where((place <= last + pad)[..., None], 0)
+
+
+def measure(x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """x itself, and the mean and variance of ReLU(x). Go on with the x returned, which saves a pass in `fused`."""
+    valid = _valid(x, lengths)
+    rectified = x.where(valid, 0).relu().to(sum_dtype(x))
+    return x, *_moments(rectified, valid.to(rectified.dtype) / lengths[:, None, None])
+
+
+def rescale(x: Tensor, lengths: Tensor, scale: Tensor, shift: Tensor, residual: Tensor | None = None) -> Tensor:
+    """ReLU(x) · scale + shift + residual, and zeros in the padding."""
+    valid = _valid(x, lengths)
+    y = torch.addcmul(shift[:, None], x.where(valid, 0).relu(), scale[:, None])
+    return (y if residual is None else y + residual).to(x.dtype).where(valid, 0)
+
+
+def pool(x: Tensor, energies: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and variance of x under the softmax of `energies` (N, T, C) over time."""
+    valid, dtype = _valid(x, lengths), sum_dtype(x)
+    return _moments(x.where(valid, 0).to(dtype), energies.to(dtype).where(valid, -torch.inf).softmax(1))
+
+
+def _valid(x: Tensor, lengths: Tensor) -> Tensor:
+    return (torch.arange(x.shape[1], device=x.device) < lengths[:, None])[..., None]
+
+
+def _moments(x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Centred first, since E[x²] − E[x]² can come out negative."""
+    mean = (x * weights).sum(1)
+    return mean, ((x - mean[:, None]).square() * weights).sum(1)

@@ -1,0 +1,67 @@
+"""A trial of the fused functions against the plain ones in float64, which decides whether a device uses them."""
+
+import logging
+from collections.abc import Sequence
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from descant import pulse
+from descant.kernels.backend import backend_for
+from descant.kernels.ecapa import fused, plain
+
+logger = logging.getLogger(__name__)
+
+# Of the error's norm, relative to the result's.
+TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.5e-2}
+
+
+def usable_functions(device: torch.device) -> ModuleType:
+    """`fused` if it works on `device`, or else `plain`."""
+    if (backend := backend_for(device)) == "torch":
+        return plain
+    pulse.beat("checking the fused kernels")
+    try:
+        for dtype in _precisions(device, backend):
+            if not (error := largest_error(device, dtype)) <= TOLERANCES[dtype]:
+                raise ArithmeticError(f"they are off by {error:.2g} in {dtype}")
+    except Exception as error:
+        logger.warning("ECAPA-TDNN takes a slower path, as its kernels failed their check: %s", error)
+        return plain
+    return fused
+
+
+def _precisions(device: torch.device, backend: str) -> list[torch.dtype]:
+    if backend == "numba":
+        return [torch.float32]
+    has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return [torch.float32, torch.bfloat16 if has_bf16 else torch.float16]
+
+
+def largest_error(
+    device: torch.device, dtype: torch.dtype, lengths: Sequence[int] = (70, 5, 33), width: int = 80, pad: int = 4
+) -> float:
+    """The largest relative error in a result or a gradient; NaN if there is one. No global generator is touched."""
+    draws = torch.Generator().manual_seed(0)
+    frames = torch.tensor(lengths, device=device)
+    activations = torch.randn(2, len(lengths), max(lengths), width, generator=draws, device="cpu").to(device, dtype)
+    per_row = torch.randn(2, len(lengths), width, generator=draws, device="cpu").to(device)
+    inputs = [*activations, *per_row]
+    expected = _results(plain, frames, pad, [x.double() for x in inputs])
+    pairs = zip(_results(fused, frames, pad, inputs), expected, strict=True)
+    return torch.stack([(a - b).norm() / b.norm().clamp(min=1e-30) for a, b in pairs]).max().item()
+
+
+@torch.enable_grad()
+def _results(functions: ModuleType, lengths: Tensor, pad: int, inputs: list[Tensor]) -> list[Tensor]:
+    x, energies, scale, shift = leaves = [each.detach().requires_grad_() for each in inputs]
+    measured, mean, variance = functions.measure(x, lengths)
+    residual = functions.rescale(energies, lengths, shift, scale)
+    results = [
+        functions.rescale(measured, lengths, scale * variance, shift + mean, residual),
+        functions.reflect(x, lengths, pad),
+        *functions.pool(x, energies, lengths),
+    ]
+    slopes = [torch.arange(y.numel(), device=y.device).float().sin().view_as(y).to(y.dtype) for y in results]
+    return [*(y.detach() for y in results), *torch.autograd.grad(results, leaves, slopes)]

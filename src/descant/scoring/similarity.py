@@ -1,0 +1,37 @@
+"""Scores of pairs of embeddings: the cosine, and adaptive s-norm (Matějka et al., 2017)."""
+
+import numpy as np
+
+# Work is done in pieces of about this many numbers, which bounds the memory.
+_PIECE = 1 << 22
+# A cohort of identical voices has no spread.
+_MIN_DEVIATION = 1e-6
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """Scaled to length 1 along the last axis; a zero vector stays."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
+
+
+def cosine_scores(embeddings: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """For `pairs` (trials, 2) of rows of `embeddings` (E, D)."""
+    vectors, step = unit(embeddings), _PIECE // embeddings.shape[1]
+    pieces = (pairs[first : first + step] for first in range(0, len(pairs), step))
+    return np.concatenate([np.einsum("nd,nd->n", vectors[piece[:, 0]], vectors[piece[:, 1]]) for piece in pieces])
+
+
+def normalised_scores(embeddings: np.ndarray, pairs: np.ndarray, cohort: np.ndarray, top: int) -> np.ndarray:
+    """Each cosine in deviations above the `top` highest that either side has with the `cohort` (K, D), averaged."""
+    means, deviations = _cohort_statistics(unit(embeddings), unit(cohort), min(top, len(cohort)))
+    return ((cosine_scores(embeddings, pairs)[:, None] - means[pairs]) / deviations[pairs]).mean(1)
+
+
+def _cohort_statistics(vectors: np.ndarray, cohort: np.ndarray, top: int) -> np.ndarray:
+    """(2, E): once for each embedding, however many trials it is in."""
+    statistics, step = np.empty((2, len(vectors))), max(1, _PIECE // len(cohort))
+    for first in range(0, len(vectors), step):
+        cosines = vectors[first : first + step] @ cohort.T
+        cosines.partition(-top, axis=1)
+        statistics[:, first : first + step] = cosines[:, -top:].mean(1), cosines[:, -top:].std(1, ddof=1)
+    statistics[1] = np.maximum(statistics[1], _MIN_DEVIATION)
+    return statistics

@@ -1,0 +1,104 @@
+"""The data that a run is given: its manifests joined and weighted, with some held out if there is no dev set."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from descant import seeding
+from descant.data.index import Index
+from descant.errors import DescantError
+from descant.training.recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+MAX_WEIGHT_RATIO = 1000
+MAX_WEIGHTED_ROWS = 100_000_000
+
+
+@dataclass(frozen=True)
+class Manifests:
+    train: Index
+    dev: Index | None
+    noise: Index | None
+    rooms: Index | None
+    held_out: Index | None = None
+    """What was taken out of the training manifests. If no dev manifest was given, this is `dev`."""
+    notes: tuple[str, ...] = ()
+    """For the user, on how the data was divided."""
+
+    @classmethod
+    def open(
+        cls, recipe: Recipe, train: Path | Sequence[Path], dev: Path | None, weights: Sequence[float] = ()
+    ) -> "Manifests":
+        parts = open_parts(train, weights)
+        others = (dev, recipe.task.augment.noise, recipe.task.augment.rir)
+        given_dev, noise, rooms = (Index.open(path) if path else None for path in others)
+        joined, share = Index.join(parts), recipe.trainer.train.hold_out
+        # Not from the run's seed, so that runs on the same data are validated alike and can be compared.
+        rows = recipe.task_type.hold_out(recipe.task, joined, given_dev, share, seeding.generator("hold-out"))
+        if len(rows) == len(joined):
+            raise DescantError(
+                f"All of {joined.path} is needed for validation, which leaves nothing to train on.",
+                "Validate on speakers other than the training speakers.",
+            )
+        held_out = joined.subset(rows) if len(rows) else None
+        kept, notes = weighted(parts, weights, without=rows)
+        notes += _describe_hold_out(held_out, given_dev, share)
+        return cls(kept, given_dev or held_out, noise, rooms, held_out, tuple(notes))
+
+    def fingerprints(self) -> dict[str, str]:
+        named = {"--train": self.train, "--dev": self.dev, "noise": self.noise, "room responses": self.rooms}
+        return {
+            name: f"{len(index):,} utterances with fingerprint {index.fingerprint[:12]}" if index else "none"
+            for name, index in named.items()
+        }
+
+
+def open_parts(train: Path | Sequence[Path], weights: Sequence[float]) -> list[Index]:
+    paths = [train] if isinstance(train, Path) else train
+    usable = all(0 < weight < math.inf and weight <= MAX_WEIGHT_RATIO * min(weights) for weight in weights)
+    if weights and (len(weights) != len(paths) or not usable):
+        raise DescantError(
+            f"The weights {', '.join(f'{weight:g}' for weight in weights)} do not suit {len(paths)} manifest(s).",
+            f"Give one number above 0 for each --train, none over {MAX_WEIGHT_RATIO} times another.",
+        )
+    return [Index.open(path) for path in paths]
+
+
+def weighted(
+    parts: Sequence[Index], weights: Sequence[float], without: Sequence[int] | np.ndarray = ()
+) -> tuple[Index, list[str]]:
+    """One epoch's utterances, and a note on each part's share. `without` counts rows through all the parts.
+
+    The lightest part is passed through once, so that nothing is dropped, and the others more often in proportion.
+    A fraction of a pass is the same, evenly spaced utterances in every epoch.
+    """
+    joined = Index.join(parts)
+    passes = [weight / min(weights) for weight in weights] or [1.0] * len(parts)
+    if sum(each * len(part) for each, part in zip(passes, parts, strict=True)) > MAX_WEIGHTED_ROWS:
+        raise DescantError(f"An epoch would hold over {MAX_WEIGHTED_ROWS:,} utterances.", "Give more even --weights.")
+    counts = [np.diff((np.arange(len(part) + 1) * each).round()) for each, part in zip(passes, parts, strict=True)]
+    repeats = np.concatenate(counts).astype(np.int32)
+    repeats[np.asarray(without, int)] = 0
+    index = joined if (repeats == 1).all() else joined.subset(np.arange(len(joined)).repeat(repeats))
+    if len(parts) == 1:
+        return index, []
+    seconds = np.add.reduceat(joined.durations * repeats, np.cumsum([0, *map(len, parts[:-1])]))
+    return index, [
+        f"{part.path}: {each:.3g} time(s) an epoch, {100 * own / max(seconds.sum(), 1e-9):.0f}% of the audio."
+        for part, each, own in zip(parts, passes, seconds, strict=True)
+    ]
+
+
+def _describe_hold_out(held_out: Index | None, dev: Index | None, share: float) -> list[str]:
+    if held_out is None:
+        why = "nothing can be held out of this data, so " if share else ""
+        return [] if dev else [f"Without --dev, {why}nothing is validated."]
+    size = f"{len(held_out):,} utterances ({held_out.durations.sum() / 60:.1f} minutes)"
+    if dev:
+        return [f"{size} are left out of training, as they overlap the dev data; held_out.jsonl lists them."]
+    return [f"Without --dev, {size} are held out for validation; held_out.jsonl lists them (train.hold_out)."]
