@@ -9,7 +9,7 @@ from text_support import build
 from descant.errors import DescantError
 from descant.text.kspon import clean_kspon
 from descant.text.normalise import normalise
-from descant.text.tokenizer import load_tokenizer
+from descant.text.tokenizer import announce_notation, load_tokenizer
 
 # Raw, phonetic, and spelling where that differs.
 TRANSCRIPTS = [
@@ -60,6 +60,7 @@ def test_notation_is_found_announced_and_stored(units, tmp_path, caplog):
     decomposed = [unicodedata.normalize("NFD", raw) for raw in RAW]
     build(decomposed, units=units).save(tmp_path)
     tokenizer = load_tokenizer(tmp_path)
+    announce_notation(tokenizer)
     assert "KsponSpeech's notation" in caplog.text and "cannot write" not in caplog.text
     assert tokenizer.fingerprint == build(RAW, units=units).fingerprint
     assert tokenizer.encode_batch(decomposed) == tokenizer.encode_batch(RAW)

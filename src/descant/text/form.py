@@ -34,14 +34,18 @@ class TextForm(Settings):
         has_syllables = any(ord(character) in SYLLABLES for character in characters)
         return cls(alphabet="jamo" if characters.intersection(JAMO) and not has_syllables else "plain")
 
+    @property
+    def is_kspon(self) -> bool:
+        return self.notation in ("phonetic", "spelling")
+
     def with_notation(self, notation: Notation) -> Self:
         return self.model_copy(update={"notation": notation})
 
     def clean(self, text: str) -> str:
         """The transcript as a model learns to write it."""
         text = normalise(text)
-        if self.notation == "phonetic" or self.notation == "spelling":
-            text = clean_kspon(text, self.notation)
+        if self.is_kspon:
+            text = clean_kspon(text, "phonetic" if self.notation == "phonetic" else "spelling")
         if self.upper_case:
             text = normalise(text.upper())
         return space_cjk(text) if self.space_cjk else text

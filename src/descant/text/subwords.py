@@ -15,14 +15,14 @@ from descant.text.units import BLANK_ID, SOS_EOS_ID, SPECIAL_PIECES, UNKNOWN_ID,
 
 logger = logging.getLogger(__name__)
 
-# No piece is learned across this, which is no byte's symbol.
-_BOUNDARY = "\u00a6"
+# No piece is learned across this, which is no byte's symbol and never becomes a piece.
+_BOUNDARY = "\t"
 _CHARACTER_OPTIONS = {"model_type": "unigram"}
 _BYTE_OPTIONS = {
     # The unigram trainer overlooks pieces that end at a boundary, and so would learn no whole Chinese character.
     "model_type": "bpe",
     "pretokenization_delimiter": _BOUNDARY,
-    # A character is up to four symbols and a boundary, of two bytes each.
+    # A character is up to four symbols of two bytes each, a space and a boundary.
     "max_sentence_length": 10 * SENTENCE_CHARACTERS,
 }
 
@@ -70,5 +70,8 @@ def train_subwords(survey: Survey, vocab_size: int, form: TextForm) -> SubwordTo
 
 
 def _byte_sentence(text: str) -> str:
-    """With a boundary after each Chinese character, or pieces would join the end of one to the start of the next."""
-    return " ".join(_BOUNDARY.join(map(to_byte_symbols, MIXED_WORD.findall(word))) for word in text.split())
+    """With a boundary between Chinese characters, or pieces would join the end of one to the start of the next.
+
+    The space before it makes a word of each character, and the trainer goes through each different word only once.
+    """
+    return " ".join(f" {_BOUNDARY}".join(map(to_byte_symbols, MIXED_WORD.findall(word))) for word in text.split())

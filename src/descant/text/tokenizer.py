@@ -15,7 +15,15 @@ from descant.text.subwords import train_subwords
 from descant.text.survey import Survey, survey_transcripts
 from descant.text.units import UNKNOWN_MARK, CharacterTokenizer, Tokenizer
 
-__all__ = ["PlaceholderTokenizer", "TextSettings", "Tokenizer", "build_tokenizer", "import_tokenizer", "load_tokenizer"]
+__all__ = [
+    "PlaceholderTokenizer",
+    "TextSettings",
+    "Tokenizer",
+    "announce_notation",
+    "build_tokenizer",
+    "import_tokenizer",
+    "load_tokenizer",
+]
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +38,8 @@ def build_tokenizer(settings: TextSettings, texts: Callable[[], Iterable[list[st
         form = form.with_notation(settings.notation)
     survey = survey_transcripts(texts())
     if form.notation == "auto" and uses_kspon_notation(survey.sample):
-        logger.info(
-            "The transcripts are in KsponSpeech's notation: marks are removed, and of a dual transcription the "
-            "phonetic form is kept. text.notation=spelling keeps the other, and text.notation=plain keeps everything."
-        )
         form = form.with_notation("phonetic")
-    if form.notation in ("phonetic", "spelling"):
+    if form.is_kspon:
         survey = survey_transcripts(list(map(form.clean, chunk)) for chunk in texts())
     if not survey.character_counts:
         raise DescantError(
@@ -44,6 +48,16 @@ def build_tokenizer(settings: TextSettings, texts: Callable[[], Iterable[list[st
     tokenizer = supplied.with_notation(form.notation) if supplied else _make(settings, form, survey)
     _check_coverage(tokenizer, survey)
     return tokenizer
+
+
+def announce_notation(tokenizer: Tokenizer) -> None:
+    """Apart from building, so that a run says it also when its tokenizer comes from the cache."""
+    if tokenizer.form.is_kspon:
+        logger.info(
+            "The transcripts are read in KsponSpeech's notation: marks are removed, and of a dual transcription the "
+            "%s form is kept. text.notation chooses phonetic, spelling, or plain to keep everything.",
+            tokenizer.form.notation,
+        )
 
 
 def _make(settings: TextSettings, form: TextForm, survey: Survey) -> Tokenizer:
