@@ -27,6 +27,17 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(undisturbed_zipformer
         assert shown in page
 
 
+def test_a_speaker_run_has_a_chart_for_each_scale_and_no_utterances(undisturbed_zipformer, tmp_path):
+    run = shutil.copytree(undisturbed_zipformer.out, tmp_path / "run")
+    figures = {"eer": 12.5, "min_dcf": 0.8126, "trials": 1234567, "threshold": -0.25}
+    (run / "metrics.jsonl").write_text(json.dumps({"step": 20, "dev": figures}) + "\n")
+    (run / "worst_dev.json").write_text(json.dumps({"step": 20, "utterances": []}))
+    page = write_report(run).read_text()
+    assert re.findall("<figcaption>([^<]+)", page) == ["Dev error rate (%)", "Dev min_dcf", "Dev threshold"]
+    assert "eer 12.5, min_dcf 0.813, trials 1,234,567, threshold -0.25" in page
+    assert "Worst" not in page
+
+
 def test_a_folder_that_is_no_run_is_refused(tmp_path):
     with pytest.raises(DescantError, match="is not a run"):
         write_report(tmp_path)

@@ -16,6 +16,8 @@ from descant.training.journal import read_metrics
 from descant.training.layout import RunFolder, read_json
 
 MAX_ROWS = 200
+# These share a chart. Any other figure, such as a cost or a threshold, has a scale of its own.
+ERROR_RATES = ("wer", "cer", "cer_no_spaces", "mer", "eer")
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; max-width: 1120px; margin: 2em auto; padding: 0 1em }
@@ -67,7 +69,7 @@ def _summary(run: RunFolder, record: dict[str, Any], entries: Entries) -> str:
         ("A step", f"{plan['per_step']} × {plan['batch_seconds']:g} s; {plan['steps']:,} steps an epoch"),
     ]
     if validations:
-        figures = ", ".join(f"{name} {round(value, 2):g}" for name, value in validations[-1]["dev"].items())
+        figures = ", ".join(f"{name} {round(value, 3):,}" for name, value in validations[-1]["dev"].items())
         rows.append(("Latest validation", f"step {validations[-1]['step']:,}: {figures}"))
     return _table((), rows)
 
@@ -96,8 +98,9 @@ def _points(entry: dict[str, Any]) -> Iterator[tuple[str, str, float]]:
         yield "Padding (%)", "", entry["padding_percent"]
         yield from (("Waiting for data (%)", f"rank {n}", share) for n, share in enumerate(entry["waiting_percent"]))
     # Whole numbers are counts of what was scored, not scores.
-    rates = {name: value for name, value in entry.get("dev", {}).items() if isinstance(value, float)}
-    yield from ((f"Dev error rate ({', '.join(rates)})", name, value) for name, value in rates.items())
+    scores = {name: value for name, value in entry.get("dev", {}).items() if isinstance(value, float)}
+    for name, value in scores.items():
+        yield "Dev error rate (%)" if name in ERROR_RATES else f"Dev {name}", name, value
 
 
 def _problems(run: RunFolder, entries: Entries) -> Iterator[str]:
@@ -112,16 +115,15 @@ def _problems(run: RunFolder, entries: Entries) -> Iterator[str]:
 
 
 def _worst(run: RunFolder) -> str:
-    if not run.worst.exists():
+    worst = read_json(run.worst) if run.worst.exists() else {"utterances": []}
+    if not worst["utterances"]:
         return ""
-    worst = read_json(run.worst)
     rows = "".join(
         f"<tr><td>{_text(each['id'])}</td><td>{_text(each['errors'])}</td><td>{_aligned(each['alignment'])}</td></tr>"
         for each in worst["utterances"]
     )
     heading = "<tr><th>Utterance</th><th>Errors</th><th>Reference above, hypothesis below</th></tr>"
-    body = f"<table>{heading}{rows}</table>" if rows else "<p>None.</p>"
-    return f"<h2>Worst dev utterances, at step {_text(worst['step'])}</h2>{body}"
+    return f"<h2>Worst dev utterances, at step {_text(worst['step'])}</h2><table>{heading}{rows}</table>"
 
 
 def _aligned(pairs: Iterable[tuple[str | None, str | None]]) -> str:
