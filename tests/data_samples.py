@@ -3,7 +3,11 @@
 import json
 
 import numpy as np
+import pytest
 import soundfile
+
+from descant.data.index import Index
+from descant.errors import DescantError
 
 
 def tone(seconds, rate=16000, hertz=440.0, level=0.5):
@@ -20,6 +24,22 @@ def write_audio(path, samples, rate=16000, **options):
     return path
 
 
+def encode_audio(path, samples, codec, rate=16000, format=None, **options):
+    """Through FFmpeg. `samples` is (frames,) or (frames, 2)."""
+    import av
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    planes = np.ascontiguousarray(np.atleast_2d(samples.T), np.float32)
+    layout = "mono" if len(planes) == 1 else "stereo"
+    with av.open(str(path), "w", format, options) as container:
+        track = container.add_stream(codec, rate, {"aac_pns": "0", "compression_level": "0"}, layout=layout)
+        track.bit_rate = 48000
+        frame = av.AudioFrame.from_ndarray(planes, "fltp", layout)
+        frame.rate, frame.pts = rate, 0
+        container.mux(track.encode(frame) + track.encode(None))
+    return path
+
+
 def write_lines(path, lines):
     """Strings are written as they are, and anything else as JSON."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -30,6 +50,33 @@ def write_lines(path, lines):
 
 def nemo_line(name="a", **fields):
     return {"id": name, "audio_filepath": f"{name}.wav", "duration": 1.0, "text": "hi"} | fields
+
+
+def recording(**fields):
+    return {"id": "r", "sources": [{"type": "file", "channels": [0], "source": "r.wav"}], "duration": 9.0} | fields
+
+
+def supervision(name="s", **fields):
+    return {"id": name, "recording_id": "r", "start": 0.0, "duration": 1.0, "channel": 0, "text": "hi"} | fields
+
+
+def cut(**fields):
+    usual = {"id": "c", "start": 2.0, "duration": 3.0, "channel": 0, "type": "MonoCut"}
+    return usual | {"supervisions": [supervision()], "recording": recording()} | fields
+
+
+def mixed(*cuts):
+    return {"id": "m", "type": "MixedCut", "tracks": [{"cut": c, "type": c["type"], "offset": 0.5} for c in cuts]}
+
+
+def read(path, root=None, **options):
+    return list(Index.open(path, root, **options))
+
+
+def refusal(path, **options):
+    with pytest.raises(DescantError) as caught:
+        Index.open(path, **options)
+    return str(caught.value)
 
 
 def always_fits(samples, sizes):

@@ -1,47 +1,19 @@
 import gzip
 import json
+import sys
 
 import numpy as np
 import pytest
-from data_samples import nemo_line, tone, write_audio, write_lines
+from data_samples import cut, mixed, nemo_line, read, recording, refusal, supervision, tone, write_audio, write_lines
 from hypothesis import given
 from hypothesis import strategies as st
 
 from descant.data import readers
-from descant.data.audio import read_audio
-from descant.data.index import Index, Utterance
+from descant.data.index import Utterance
 from descant.data.readers import Entry, Manifest, ManifestError, read_entries
 from descant.data.readers import manifest as manifest_module
 from descant.data.readers.entries import Place
 from descant.data.readers.pipes import Source, parse_command
-from descant.errors import DescantError
-
-
-def read(path, root=None):
-    return list(Index.open(path, root))
-
-
-def refusal(path):
-    with pytest.raises(DescantError) as caught:
-        Index.open(path)
-    return str(caught.value)
-
-
-def recording(**fields):
-    return {"id": "r", "sources": [{"type": "file", "channels": [0], "source": "r.wav"}], "duration": 9.0} | fields
-
-
-def supervision(name="s", **fields):
-    return {"id": name, "recording_id": "r", "start": 0.0, "duration": 1.0, "channel": 0, "text": "hi"} | fields
-
-
-def cut(**fields):
-    usual = {"id": "c", "start": 2.0, "duration": 3.0, "channel": 0, "type": "MonoCut"}
-    return usual | {"supervisions": [supervision()], "recording": recording()} | fields
-
-
-def mixed(*cuts):
-    return {"id": "m", "type": "MixedCut", "tracks": [{"cut": c, "type": c["type"], "offset": 0.5} for c in cuts]}
 
 
 def kaldi(folder, **files):
@@ -51,57 +23,15 @@ def kaldi(folder, **files):
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        "nemo_manifest.json",
-        "kaldi",
-        "kaldi_pipes",
-        "lhotse_supervisions.jsonl.gz",
-        "lhotse_cuts.jsonl.gz",
-        "lhotse_cuts_untrimmed.jsonl",
-        "lhotse_cuts_speed.jsonl",
-        "lhotse_cuts_feats.jsonl.gz",
-    ],
-)
-def test_reference_forms_give_the_expected_utterances(shared, name):
-    folder = shared / "reference" / "manifests"
-    expected = json.loads((folder / "expected.json").read_text())
-    (form,) = (form for form in json.loads((folder / "forms.json").read_text()) if form["path"] == name)
-    utterances = read(folder / name)
-    for field in ("id", "text", "speaker"):
-        if (values := form.get(field, [row[field] for row in expected])) is not None:
-            assert [getattr(utterance, field) for utterance in utterances] == values
-    durations = form.get("duration", [row["duration"] for row in expected])
-    for utterance, row, duration in zip(utterances, expected, durations, strict=True):
-        assert utterance.source == str(folder / row["file"])
-        assert utterance.offset * utterance.speed == pytest.approx(row["offset"], abs=1e-3)
-        assert utterance.duration == pytest.approx(duration, abs=1e-3)
-        assert len(read_audio(utterance, 16000)) / 16000 == pytest.approx(duration, abs=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("name", "words"),
-    [
-        ("lhotse_shar", "Shar"),
-        ("wenet_data.list", "WeNet"),
-        ("speechbrain.csv", "SpeechBrain"),
-        ("speechbrain.json", "SpeechBrain"),
-        ("common_voice/validated.tsv", "Common Voice"),
-        ("hf_train-00000-of-00001.parquet", "Parquet"),
-        ("LibriSpeech", "LibriSpeech folder"),
-        ("voxceleb", "VoxCeleb"),
-    ],
-)
-def test_other_reference_forms_are_named(shared, name, words):
-    assert words in refusal(shared / "reference" / "manifests" / name).partition("this is")[2]
-
-
-@pytest.mark.parametrize(
     ("content", "words"),
     [
-        (b"path,text\na.wav,hi\n", "CSV"),
-        (b'[{"audio_filepath": "a.wav"}]', "JSON array"),
-        (b'{"audio": "a.wav"}', "the fields are 'audio'"),
+        (b"name,text\na,hi\n", "without a column for the audio"),
+        (b"a.wav,hi\n", "without a header"),
+        (b'{"sound": "a.wav"}', "the fields are 'sound'"),
+        (b"PK\3\4\x14\0[Content_Types].xml", 'Save the sheet as "CSV UTF-8"'),
+        (b"shards/0.tar\nshards/1.tar\n", "WeNet shards"),
+        (b"1 a.wav b.wav\n", "trial list"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"RIFF\0\0\0\0WAVE", "an audio file"),
     ],
 )
@@ -238,7 +168,8 @@ def test_lhotse_transforms_padding_and_channels(tmp_path):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        (mixed(cut(), cut()), "2 audible tracks"),
+        (mixed(cut(), cut()), "2 audible tracks, which needs Lhotse"),
+        (cut(recording=recording(sources=[{"type": "shar", "channels": [0], "source": ""}])), "Shar archive"),
         (cut(recording=recording(transforms=[{"name": "Tempo"}])), "'Tempo'"),
         (cut(recording=recording(transforms=[{"name": "Speed", "kwargs": {"factor": 0}}])), "transforms[0].kwargs"),
         (cut(recording=recording(sources=[{"type": "url", "channels": [0], "source": "x"}])), "'url'"),
@@ -247,7 +178,8 @@ def test_lhotse_transforms_padding_and_channels(tmp_path):
         (cut(supervisions=[supervision(start=-5)]), "supervisions[0].start"),
     ],
 )
-def test_lhotse_refusals_name_what_was_found(tmp_path, line, words):
+def test_lhotse_refusals_name_what_was_found(tmp_path, monkeypatch, line, words):
+    monkeypatch.setitem(sys.modules, "lhotse", None)
     assert words in refusal(write_lines(tmp_path / "m", [line]))
 
 

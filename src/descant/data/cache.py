@@ -58,7 +58,7 @@ def cached(
                 draft.write_text(json.dumps(seal))
                 draft.replace(receipt)
             except OSError as error:
-                raise _unwritable(path, error) from error
+                raise unwritable(path, error) from error
             finally:
                 draft.unlink(missing_ok=True)
         return load(path, notes)
@@ -75,7 +75,7 @@ def _locked(path: Path) -> Iterator[None]:
             except filelock.Timeout:
                 pulse.beat(f"waiting for another process to write {path}")
     except OSError as error:
-        raise _unwritable(path, error) from error
+        raise unwritable(path, error) from error
     try:
         yield
     finally:
@@ -115,7 +115,7 @@ def _notes_crc(notes: Notes) -> int:
     return zlib.crc32(json.dumps(notes).encode())
 
 
-def _unwritable(path: Path, error: OSError) -> DescantError:
+def unwritable(path: Path, error: OSError) -> DescantError:
     return DescantError(
         f"Cannot write the cache file {path}: {error.strerror or error}",
         "Set DESCANT_CACHE to a writable folder with free space.",

@@ -66,7 +66,7 @@ class _Heard(NamedTuple):
 
 
 def check_manifest(path: Path, sample_rate: int = 16000, root: Path | None = None) -> Report:
-    """Parse every line and decode every utterance, as training would. Neither reads nor writes the cache."""
+    """Parse every line and decode every utterance, as training would. A cached index is not used."""
     manifest = Manifest(path, root)
     problems: list[Problem] = []
     untranscribed: list[Entry] = []

@@ -206,7 +206,7 @@ def _utterances(manifest: Manifest) -> Iterator[Utterance]:
         if not isinstance(entry, ManifestError):
             yield entry.utterance
         elif entry.is_warning:
-            log.warning("%s", entry.problem)
+            log.warning("%s. %s", entry.problem, entry.remedy)
         else:
             raise DescantError(entry.problem, f"{entry.remedy} `descant data check` lists every problem at once.")
     manifest.report_unreadable()

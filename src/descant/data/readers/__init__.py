@@ -7,14 +7,13 @@ duplicate ids are dealt with here, for all forms alike.
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from descant import pulse
-from descant.data.audio import AudioError, whole_file
+from descant.data.codecs import AudioError, open_audio
 from descant.data.ids import IdSet
 from descant.data.pool import Pool
-from descant.data.readers import kaldi, lhotse, nemo, unsupported
+from descant.data.readers import folder, kaldi, korean, lhotse, nemo, objects, parquet, table, unsupported, voxceleb
 from descant.data.readers.entries import TO_THE_END, Entry, ManifestError, Place, excerpt
 from descant.data.readers.manifest import Manifest
 from descant.data.readers.sample import Sample
@@ -25,6 +24,7 @@ Item = TypeVar("Item")
 
 _CHUNK_LINES = 16384
 _HEADER_THREADS = 4
+_HEADERS_AT_ONCE = 32
 
 
 class Form(Protocol):
@@ -32,10 +32,16 @@ class Form(Protocol):
 
     def recognises(self, sample: Sample) -> bool: ...
 
-    def read(self, manifest: Manifest) -> Iterator[Entry | ManifestError]: ...
+    def read(self, manifest: Manifest, sample: Sample) -> Iterator[Entry | ManifestError]: ...
 
 
-FORMS: tuple[Form, ...] = (kaldi, nemo, lhotse)
+FORMS: tuple[Form, ...] = (kaldi, parquet, nemo, lhotse, objects, table, korean, voxceleb, folder)
+"""The first that recognises a manifest reads it."""
+
+
+class _Header(NamedTuple):
+    frames: int
+    rate: float
 
 
 def read_entries(manifest: Manifest) -> Iterator[Entry | ManifestError]:
@@ -45,17 +51,15 @@ def read_entries(manifest: Manifest) -> Iterator[Entry | ManifestError]:
     for chunk in chunks(_parse(manifest), _CHUNK_LINES):
         entries = [entry for entry in chunk if isinstance(entry, Entry)]
         repeats = iter(ids.add([entry.utterance.id for entry in entries]))
-        lengths = _file_seconds(manifest, entries)
+        headers = _read_headers(manifest, entries)
         for entry in chunk:
             if isinstance(entry, ManifestError):
                 yield entry
                 continue
             position += 1
+            if _needs_header(entry):
+                entry = _in_seconds(entry, headers.get(entry.utterance.source))
             utterance = entry.utterance
-            if utterance.duration == TO_THE_END:
-                duration = max(0.0, lengths[utterance.source] / utterance.speed - utterance.offset)
-                utterance = dataclasses.replace(utterance, duration=duration)
-                entry = entry._replace(utterance=utterance)
             if not next(repeats):
                 yield entry
             elif entry.if_repeated == "number":
@@ -73,27 +77,38 @@ def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 def _parse(manifest: Manifest) -> Iterator[Entry | ManifestError]:
     try:
-        entries = _detect(manifest).read(manifest)
-        if (first := next(entries, None)) is None:
+        is_empty = True
+        sample = _sample(manifest)
+        for entry in _detect(manifest, sample).read(manifest, sample):
+            is_empty = is_empty and isinstance(entry, ManifestError) and entry.is_warning
+            yield entry
+        if is_empty:
             raise _empty(manifest)
-        yield first
-        yield from entries
     except ManifestError as error:
         yield error
+    except OSError as error:
+        cause = f"cannot be read: {error.strerror}"
+        yield ManifestError(Place(manifest.path), cause, "Check the path and its permissions.")
 
 
-def _detect(manifest: Manifest) -> Form:
-    place = Place(manifest.path)
-    with suppress(OSError):  # Taking the sample explains a path that cannot be opened.
-        if manifest.path.is_fifo():
-            raise ManifestError(place, "is a pipe, which can be read only once", "Save the manifest to a file.")
-    sample = Sample.of(manifest)
+def _sample(manifest: Manifest) -> Sample:
+    """Of the manifest, or of the metadata file that an audiofolder stands for."""
+    path = manifest.path
+    if path.is_fifo():
+        raise ManifestError(Place(path), "is a pipe, which can be read only once", "Save the manifest to a file.")
+    if path.is_dir() and not manifest.watch(path / "wav.scp"):
+        path = next(filter(manifest.watch, (path / name for name in unsupported.METADATA)), path)
+    return Sample.of(manifest, path)
+
+
+def _detect(manifest: Manifest, sample: Sample) -> Form:
     for form in FORMS:
         if form.recognises(sample):
             return form
-    supported = f"Use a supported form: {'; '.join(form.NAME for form in FORMS)}."
-    if description := unsupported.describe(sample):
-        raise ManifestError(place, f"this is {description}, which is not supported", supported)
+    supported = f"Supported are: {'; '.join(form.NAME for form in FORMS)}."
+    if refusal := unsupported.describe(sample):
+        cause = f"this is {refusal.form}, which is not supported"
+        raise ManifestError(Place(sample.path), cause, f"{refusal.remedy} {supported}")
     if sample.fault is None:
         raise _empty(manifest)
     raise ManifestError(sample.fault.place, sample.fault.cause, f"{sample.fault.remedy} {supported}")
@@ -103,21 +118,41 @@ def _empty(manifest: Manifest) -> ManifestError:
     return ManifestError(Place(manifest.path), "the manifest is empty", "List at least one utterance.")
 
 
-def _file_seconds(manifest: Manifest, entries: list[Entry]) -> dict[str, float]:
-    """The lengths of the files whose utterances declare no duration; 0 for those that cannot be read."""
+def _needs_header(entry: Entry) -> bool:
+    return entry.in_samples or entry.utterance.duration == TO_THE_END
 
-    def measure(source: str) -> float | AudioError:
+
+def _in_seconds(entry: Entry, header: _Header | None) -> Entry:
+    """With a duration of 0 if the file cannot be read."""
+    utterance, offset, duration = entry.utterance, 0.0, 0.0
+    if header:
+        per_second = header.rate if entry.in_samples else 1
+        offset, duration = utterance.offset / per_second, utterance.duration / per_second
+        if duration == TO_THE_END:
+            duration = max(0.0, header.frames / header.rate / utterance.speed - offset)
+    elif not entry.in_samples:
+        offset = utterance.offset
+    return Entry(entry.place, dataclasses.replace(utterance, offset=offset, duration=duration), entry.if_repeated)
+
+
+def _read_headers(manifest: Manifest, entries: list[Entry]) -> dict[str, _Header]:
+    """Of the files that these entries need them for, and that can be read."""
+
+    def measure(source: str) -> _Header | AudioError:
         pulse.beat()
         try:
-            return whole_file(source).duration
+            with open_audio(source) as stream:
+                return _Header(stream.frames, stream.rate)
         except AudioError as error:
             return error
 
-    lengths = {entry.utterance.source: 0.0 for entry in entries if entry.utterance.duration == TO_THE_END}
-    with Pool(_HEADER_THREADS if lengths else 0) as pool:
-        for source, length in zip(lengths, pool.map(measure, list(lengths)), strict=True):
-            if isinstance(length, AudioError):
-                manifest.note_unreadable(source, length)
+    sources = list(dict.fromkeys(entry.utterance.source for entry in entries if _needs_header(entry)))
+    headers = {}
+    with Pool(_HEADER_THREADS if sources else 0) as pool:
+        batches = pool.map(lambda batch: list(map(measure, batch)), chunks(sources, _HEADERS_AT_ONCE))
+        for source, header in zip(sources, itertools.chain.from_iterable(batches), strict=True):
+            if isinstance(header, AudioError):
+                manifest.note_unreadable(source, header)
             else:
-                lengths[source] = length
-    return lengths
+                headers[source] = header
+    return headers

@@ -21,9 +21,10 @@ _CORRECT = "Correct or remove the line."
 class Place(NamedTuple):
     file: Path
     line: int = 0
+    unit: str = "line"
 
     def __str__(self) -> str:
-        return f"{self.file}, line {self.line}" if self.line else str(self.file)
+        return f"{self.file}, {self.unit} {self.line}" if self.line else str(self.file)
 
 
 class Entry(NamedTuple):
@@ -31,6 +32,8 @@ class Entry(NamedTuple):
     utterance: Utterance
     if_repeated: Literal["refuse", "number", "drop"] = "refuse"
     """What to do when an earlier utterance has the same id."""
+    in_samples: bool = False
+    """Whether the offset and the duration still count samples, to be divided by the rate in the file's header."""
 
 
 class ManifestError(DescantError):

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from descant.data.readers.commands import command_source
 from descant.data.readers.entries import MAX_SECONDS, TO_THE_END, Entry, ManifestError, Place, excerpt
 from descant.data.readers.lookup import Lookup
 from descant.data.readers.manifest import Manifest
-from descant.data.readers.pipes import Source, parse_command
+from descant.data.readers.pipes import Source
 from descant.data.readers.sample import Sample
 from descant.data.utterance import Utterance
 
@@ -27,7 +28,7 @@ def recognises(sample: Sample) -> bool:
     return (folder / "wav.scp").is_file()
 
 
-def read(manifest: Manifest) -> Iterator[Entry | ManifestError]:
+def read(manifest: Manifest, sample: Sample) -> Iterator[Entry | ManifestError]:
     folder = manifest.folder
     has_segments = manifest.watch(folder / "segments")
     listing = folder / ("segments" if has_segments else "wav.scp")
@@ -65,7 +66,7 @@ def _entry(manifest: Manifest, tables: Tables, key: str, place: Place, rest: str
             source_place, written = _require(tables["wav.scp"], recording, place)
         else:
             source_place, written, offset, duration = place, rest, 0.0, _declared_duration(tables, key)
-        source = _source(source_place, written)
+        source = _source(manifest, source_place, written)
         speaker = tables["utt2spk"].get(key) if "utt2spk" in tables else None
         utterance = Utterance(
             id=key,
@@ -117,11 +118,11 @@ def _seconds(place: Place, name: str, written: str) -> float:
     return seconds
 
 
-def _source(place: Place, written: str) -> Source:
+def _source(manifest: Manifest, place: Place, written: str) -> Source:
     if not written:
         raise ManifestError(place, "the line has an id but no path")
     if written.endswith("|"):
-        return parse_command(written[:-1].rstrip(), place)
+        return command_source(manifest, written[:-1].rstrip(), place)
     if _ARCHIVE_OFFSET.search(written):
         cause = f"{excerpt(written)} points into a Kaldi archive"
         raise ManifestError(place, cause, "Extract the audio to WAV or FLAC files, and list those.")

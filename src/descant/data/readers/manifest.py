@@ -1,17 +1,17 @@
 """A manifest's files on disk: their lines, the audio that they point to, and whether they have changed."""
 
-import gzip
-import io
+import hashlib
 import logging
 import os
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from descant import pulse
-from descant.data.audio import AudioError
+from descant.data.audio import AUDIO_SUFFIXES, AudioError
 from descant.data.readers.entries import ManifestError, Place, excerpt
+from descant.data.readers.lines import Line, checked, from_cp949, raw_lines
+from descant.data.readers.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +21,7 @@ RUN_PIPES_VARIABLE = "DESCANT_RUN_PIPES"
 MAX_LINE_CHARACTERS = 32 << 20
 MAX_UNREADABLE_HEADERS = 1000
 _MAX_ROOT_PROBES = 100
+_WATCHED_SUFFIXES = (*AUDIO_SUFFIXES, ".txt")
 
 
 class Manifest:
@@ -36,43 +37,45 @@ class Manifest:
         self.root: str | None = None
         """The folder that relative audio paths start from, once one has been found."""
         self.folder = self.path if os.path.isdir(self.path) else self.path.parent  # noqa: PTH112 (never raises)
+        self.store = Store(self.path)
         self._probes: list[str] = []
+        self._contents: dict[str, str] = {}
+        self._lookups = 0
         self._signatures: dict[str, list[int] | None] = {}
         self._unreadable: list[AudioError] = []
 
     def watch(self, file: Path | str) -> bool:
         """Note that the result depends on this file, or on its absence, and say whether it exists."""
-        return self._signatures.setdefault(str(file), _signature(file)) is not None
+        return self.signature(file) is not None
 
-    def lines(self, file: Path) -> Iterator[tuple[Place, str] | ManifestError]:
-        """The lines that are not blank, without surrounding spaces. The file may be compressed with gzip."""
-        self.watch(file)
-        number = 0
-        try:
-            with file.open("rb") as raw, _as_text(raw) as stream:
-                while line := stream.readline(MAX_LINE_CHARACTERS):
-                    number += 1
-                    pulse.beat()
-                    if len(line) == MAX_LINE_CHARACTERS:
-                        cause = f"the line is longer than {MAX_LINE_CHARACTERS:,} characters"
-                        raise ManifestError(Place(file, number), cause, "Write one utterance or cut per line.")
-                    # Joining files leaves their byte-order marks at the starts of lines.
-                    if not (line := line.lstrip("\ufeff").strip(" \t\n\x1a")):
-                        continue
-                    if is_unicode(line) and "\0" not in line:
-                        yield Place(file, number), line
-                    else:
-                        yield ManifestError(
-                            Place(file, number), "the line is not UTF-8 text", "Save the file as UTF-8."
-                        )
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            cause = f"the gzip file is cut short or damaged ({error})"
-            raise ManifestError(Place(file, number + 1), cause, "Copy or make the file again.") from None
-        except UnicodeError:
-            raise ManifestError(Place(file), "the file is damaged UTF-16 text", "Save the file as UTF-8.") from None
-        except OSError as error:
-            cause = f"cannot be read: {error.strerror}"
-            raise ManifestError(Place(file), cause, "Check the path and its permissions.") from None
+    def signature(self, file: Path | str) -> list[int] | None:
+        """Watch this file, and return what changes when it does."""
+        return self._signatures.setdefault(str(file), _signature(file))
+
+    def watch_contents(self, folder: Path) -> None:
+        """Note that the result depends on the names in this folder, and on its audio and .txt files."""
+        self._contents[str(folder)] = _contents(folder)
+
+    def raw_lines(self, file: Path, *, watch: bool = True) -> Iterator[Line]:
+        """Every line, whatever its encoding. The file may be compressed with gzip."""
+        if watch:
+            self.watch(file)
+        return raw_lines(file, MAX_LINE_CHARACTERS)
+
+    def lines(self, file: Path, *, cp949: bool = False, watch: bool = True) -> Iterator[Line | ManifestError]:
+        """The lines that are not blank, without surrounding spaces. With `cp949` they may be in that, too."""
+        for place, line in self.raw_lines(file, watch=watch):
+            if line := line.strip(" \t"):
+                yield checked(place, from_cp949(line) if cp949 else line)
+
+    def whole_text(self, file: Path, *, cp949: bool = False, watch: bool = True) -> str:
+        """A transcript in a file of its own, with its lines joined by spaces."""
+        texts = []
+        for line in self.lines(file, cp949=cp949, watch=watch):
+            if isinstance(line, ManifestError):
+                raise line
+            texts.append(line[1])
+        return " ".join(texts)
 
     def locate(self, written: str, place: Place) -> str:
         """The absolute path of a file that the manifest names."""
@@ -87,10 +90,25 @@ class Manifest:
         written = written.replace("\\", "/")
         if self.root is None:
             self._probes.append(written)
-            self.root = self._find_root([written])
+            self.root = self.find_root([written])
             if self.root is None and len(self._probes) == _MAX_ROOT_PROBES:
                 self.root = self._default_root()
         return os.path.normpath(f"{self.root or self._default_root()}/{written}".replace("//", "/"))
+
+    def find(self, spellings: Sequence[str], place: Place) -> str | None:
+        """The absolute path of the first of these that is a file."""
+        self._lookups += 1
+        for written in spellings:
+            path = self.locate(written, place)
+            if self._lookups <= _MAX_ROOT_PROBES:  # Enough to notice that the files have moved.
+                self.watch(path)
+            if os.path.isfile(path):  # noqa: PTH113 (never raises)
+                return path
+        return None
+
+    def locate_any(self, spellings: Sequence[str], place: Place) -> str:
+        """The absolute path of the first of these that is a file, or else of the first."""
+        return (self.find(spellings, place) if len(spellings) > 1 else None) or self.locate(spellings[0], place)
 
     def note_unreadable(self, source: str, error: AudioError) -> None:
         """Record a file whose duration is needed and cannot be read, so that repairing it renews the index."""
@@ -106,47 +124,50 @@ class Manifest:
             cause = f"over {MAX_UNREADABLE_HEADERS} files without a declared duration are unreadable: {first.problem}"
             raise ManifestError(Place(self.path), cause, first.remedy)
         log.warning(
-            "%s: %d file(s) have no declared duration and cannot be read; the first: %s",
+            "%s: %d file(s) have no declared duration and cannot be read; the first: %s. %s",
             self.path,
             len(self._unreadable),
             first.problem,
+            first.remedy,
         )
 
     def inputs(self) -> dict[str, Any]:
         """What this reading depended on, as JSON for `is_unchanged_since`."""
-        return {"files": self._signatures, "probes": self._probes, "root": self.root or self._default_root()}
+        files = self._signatures | {str(folder): _signature(folder) for folder in self.store.folders}
+        root = self.root or self._default_root()
+        return {"files": files, "contents": self._contents, "probes": self._probes, "root": root}
 
     def is_unchanged_since(self, inputs: dict[str, Any]) -> bool:
-        root = self._find_root(inputs["probes"]) or self._default_root()
-        return root == inputs["root"] and all(_signature(file) == old for file, old in inputs["files"].items())
+        return (
+            (self.find_root(inputs["probes"]) or self._default_root()) == inputs["root"]
+            and all(_signature(file) == old for file, old in inputs["files"].items())
+            and all(_contents(folder) == old for folder, old in inputs.get("contents", {}).items())
+        )
 
     def _default_root(self) -> str:
         return str(self.given_root or self.folder)
 
-    def _find_root(self, relative_paths: list[str]) -> str | None:
+    def find_root(self, relative_paths: list[str]) -> str | None:
+        """The first folder that holds one of these."""
         linked = Path(os.path.realpath(self.path))
         candidates = [self.given_root, self.folder, *self.folder.parents, Path.cwd(), *linked.parents]
         found = (root for path in relative_paths for root in candidates if root and _signature(root / path))
         return next(map(str, found), None)
 
 
-def is_unicode(text: str) -> bool:
-    """False if the text holds lone surrogates, which undecodable bytes and some JSON escapes turn into."""
+def _contents(folder: Path | str) -> str:
     try:
-        return text.isascii() or bool(text.encode())
-    except UnicodeEncodeError:
-        return False
-
-
-def _as_text(raw: io.BufferedReader) -> io.TextIOWrapper:
-    stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-    is_utf16 = stream.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return io.TextIOWrapper(stream, "utf-16" if is_utf16 else "utf-8", errors="surrogateescape")
+        names = sorted(os.listdir(folder))  # noqa: PTH208 (strings, for speed)
+    except OSError:
+        return ""
+    signatures = [_signature(f"{folder}/{name}") for name in names if name.lower().endswith(_WATCHED_SUFFIXES)]
+    return hashlib.sha256(ascii([names, signatures]).encode()).hexdigest()[:24]
 
 
 def _signature(file: Path | str) -> list[int] | None:
+    pulse.beat()
     try:
-        status = Path(file).stat()
-    except (OSError, UnicodeEncodeError):
+        status = os.stat(file)  # noqa: PTH116 (strings, for speed)
+    except (OSError, ValueError):
         return None
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]

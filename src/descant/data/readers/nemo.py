@@ -21,8 +21,8 @@ def recognises(sample: Sample) -> bool:
     return not sample.keys.isdisjoint(_AUDIO)
 
 
-def read(manifest: Manifest) -> Iterator[Entry | ManifestError]:
-    return parse_each(manifest, manifest.path, partial(_parse, manifest, f"{manifest.folder}/"))
+def read(manifest: Manifest, sample: Sample) -> Iterator[Entry | ManifestError]:
+    return parse_each(manifest, sample.path, partial(_parse, manifest, f"{manifest.folder}/"))
 
 
 def _parse(manifest: Manifest, folder: str, record: Record) -> tuple[Entry]:
@@ -47,12 +47,7 @@ def _parse(manifest: Manifest, folder: str, record: Record) -> tuple[Entry]:
 def _text(manifest: Manifest, record: Record) -> str:
     if "text" in record or "text_filepath" not in record:
         return record.text(record.first_of(_TEXT), "")
-    lines = []
     try:
-        for line in manifest.lines(Path(manifest.locate(record.text("text_filepath"), record.place))):
-            if isinstance(line, ManifestError):
-                raise line
-            lines.append(line[1])
+        return manifest.whole_text(Path(manifest.locate(record.text("text_filepath"), record.place)))
     except ManifestError as error:
         raise ManifestError(record.place, f'the field "text_filepath": {error.problem}', error.remedy) from None
-    return " ".join(lines)

@@ -1,4 +1,4 @@
-"""The shell commands that Kaldi and Lhotse put in place of a path. The usual ones are understood; none is ever run."""
+"""The shell commands that Kaldi and Lhotse put in place of a path. The usual ones are understood without running."""
 
 import re
 import shlex
@@ -38,7 +38,7 @@ def parse_command(command: str, place: Place) -> Source:
         raise ManifestError(
             place,
             f"the command {excerpt(command)} is not one that can be read without running it",
-            "Commands in data files are never run. Write the audio to WAV or FLAC files and list those. Understood are "
+            "Commands in data files are never run unasked: if you trust this one, add --run-pipes. Understood are "
             "`flac -c -d -s F |`, `sox F -t wav [-r N] - [remix C] [speed X] [vol X] |` and `ffmpeg -i F -f wav - |`.",
         ) from None
 

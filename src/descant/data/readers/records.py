@@ -1,18 +1,23 @@
-"""JSON lines, and typed access to their fields with errors that name the line and the field."""
+"""JSON objects, and typed access to their fields with errors that name the line and the field."""
 
+import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from descant.data.readers.documents import is_document, read_document
 from descant.data.readers.entries import MAX_SECONDS, ManifestError, Place, excerpt
-from descant.data.readers.manifest import Manifest, is_unicode
+from descant.data.readers.lines import is_unicode
+from descant.data.readers.manifest import Manifest
 
 Parsed = TypeVar("Parsed")
 
+_TELLING_LINES = 4
+
 
 class Record:
-    """One JSON object. A field that is null counts as absent; one without a default is required."""
+    """A JSON object or a table's row. A field that is null counts as absent; one without a default is required."""
 
     __slots__ = ("_prefix", "fields", "place")
 
@@ -20,6 +25,13 @@ class Record:
         self.fields = fields
         self.place = place
         self._prefix = prefix
+
+    @classmethod
+    def of_json(cls, fields: dict[str, Any], place: Place, prefix: str = "") -> "Record":
+        """With its names in lower case."""
+        if not "".join(fields).islower():
+            fields = {name.lower(): value for name, value in fields.items()}
+        return cls(fields, place, prefix)
 
     @classmethod
     def parse(cls, place: Place, line: str) -> "Record":
@@ -33,7 +45,7 @@ class Record:
             raise ManifestError(place, "the line holds a number with too many digits") from None
         if not isinstance(fields, dict):
             raise ManifestError(place, f"the line must be a JSON object, not {excerpt(fields)}")
-        return cls(fields, place)
+        return cls.of_json(fields, place)
 
     def __contains__(self, name: str) -> bool:
         return self.fields.get(name) is not None
@@ -75,13 +87,13 @@ class Record:
         value = self.fields.get(name)
         if not isinstance(value, dict):
             raise self.fault(name, "an object")
-        return Record(value, self.place, f"{self._prefix}{name}.")
+        return Record.of_json(value, self.place, f"{self._prefix}{name}.")
 
     def children(self, name: str) -> list["Record"]:
         values = self.fields[name] if name in self else []
         if not isinstance(values, list) or not all(isinstance(value, dict) for value in values):
             raise self.fault(name, "a list of objects")
-        return [Record(value, self.place, f"{self._prefix}{name}[{i}].") for i, value in enumerate(values)]
+        return [Record.of_json(value, self.place, f"{self._prefix}{name}[{i}].") for i, value in enumerate(values)]
 
     def fault(self, name: str, expected: str) -> ManifestError:
         found = f"must be {expected}, not {excerpt(self.fields[name])}" if name in self else "is missing"
@@ -93,19 +105,36 @@ def _is_whole(value: object) -> bool:
     return type(value) is int or (type(value) is float and value.is_integer())
 
 
+def read_records(manifest: Manifest, file: Path) -> Iterator[Record | ManifestError]:
+    """The objects of a JSON file. With one a line, a bad line gives its error, and reading goes on."""
+    filled = (line for _, line in manifest.raw_lines(file) if line.strip())
+    if is_document(list(itertools.islice(filled, _TELLING_LINES))):
+        yield from (Record.of_json(fields, place) for place, fields in read_document(file, manifest.raw_lines(file)))
+        return
+    for line in manifest.lines(file):
+        try:
+            yield line if isinstance(line, ManifestError) else Record.parse(*line)
+        except ManifestError as error:
+            yield error
+
+
+def parse_records(
+    records: Iterable[Record | ManifestError], parse: Callable[[Record], Iterable[Parsed]]
+) -> Iterator[Parsed | ManifestError]:
+    """What `parse` makes of each record. A bad one gives its error, and reading goes on."""
+    for record in records:
+        if isinstance(record, ManifestError):
+            yield record
+            continue
+        try:
+            yield from parse(record)
+        except ManifestError as error:
+            if type(name := record.fields.get("id")) is str and is_unicode(name):
+                error.id = name
+            yield error
+
+
 def parse_each(
     manifest: Manifest, file: Path, parse: Callable[[Record], Iterable[Parsed]]
 ) -> Iterator[Parsed | ManifestError]:
-    """What `parse` makes of each line of a JSON lines file. A bad line gives its error, and reading goes on."""
-    for line in manifest.lines(file):
-        if isinstance(line, ManifestError):
-            yield line
-            continue
-        record = None
-        try:
-            record = Record.parse(*line)
-            yield from parse(record)
-        except ManifestError as error:
-            if record and type(name := record.fields.get("id")) is str and is_unicode(name):
-                error.id = name
-            yield error
+    return parse_records(read_records(manifest, file), parse)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from descant.data.readers.entries import ManifestError
+from descant.data.readers.lines import Line
 from descant.data.readers.manifest import Manifest
-from descant.data.readers.records import Record
+from descant.data.readers.records import read_records
 
-_LINES = 20
+_LINES = 50
 
 
 @dataclass
@@ -17,33 +18,33 @@ class Sample:
     path: Path
     magic: bytes = b""
     """The first bytes of the file."""
-    first_line: str = ""
+    lines: list[Line] = field(default_factory=list)
+    """The first lines that are not blank, whatever their encoding."""
     keys: set[str] = field(default_factory=set)
-    """The top-level names in the first lines, if those are JSON objects."""
+    """The top-level names in the first JSON objects, in lower case."""
     fault: ManifestError | None = None
     """The first reason why a line is no JSON object."""
 
     @classmethod
-    def of(cls, manifest: Manifest) -> "Sample":
-        sample = cls(manifest.path)
-        if manifest.path.is_dir():
-            return sample
-        with suppress(OSError), manifest.path.open("rb") as file:  # Reading the lines explains any failure.
-            sample.magic = file.read(12)
-        try:
-            for line in itertools.islice(manifest.lines(manifest.path), _LINES):
-                sample._add(line)
-        except ManifestError:
-            if not sample.keys:
-                raise
+    def of(cls, manifest: Manifest, path: Path) -> "Sample":
+        sample = cls(path)
+        if not path.is_dir():
+            with suppress(OSError), path.open("rb") as file:  # Reading the lines explains any failure.
+                sample.magic = file.read(12)
+            try:
+                sample._read(manifest)
+            except ManifestError as error:
+                sample.fault = sample.fault or error
         return sample
 
-    def _add(self, line: tuple | ManifestError) -> None:
-        if isinstance(line, ManifestError):
-            self.fault = self.fault or line
-            return
-        self.first_line = self.first_line or line[1]
-        try:
-            self.keys.update(Record.parse(*line).fields)
-        except ManifestError as error:
-            self.fault = self.fault or error
+    @property
+    def first_line(self) -> str:
+        return self.lines[0][1].strip(" ") if self.lines else ""
+
+    def _read(self, manifest: Manifest) -> None:
+        self.lines += itertools.islice((line for line in manifest.raw_lines(self.path) if line[1].strip()), _LINES)
+        for record in itertools.islice(read_records(manifest, self.path), _LINES):
+            if isinstance(record, ManifestError):
+                self.fault = self.fault or record
+            else:
+                self.keys.update(record.fields)

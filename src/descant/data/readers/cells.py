@@ -1,0 +1,72 @@
+"""Splitting the lines of a table into cells. A stray quotation mark never swallows the rows after it."""
+
+import csv
+import itertools
+import re
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+
+from descant.data.audio import AUDIO_SUFFIXES
+from descant.data.readers.entries import ManifestError, Place
+from descant.data.readers.lines import Line, checked
+
+MAX_LINES_IN_A_ROW = 100
+
+AUDIO_FILE = re.compile(f"({'|'.join(map(re.escape, AUDIO_SUFFIXES))})\\b", re.IGNORECASE)
+_ESCAPED = re.compile(r'"[^"]*(""[^"]*)+"')
+
+
+def split(text: str, separator: str) -> list[str] | None:
+    """The cells of one row, or None if its quotation marks are not as CSV has them."""
+    if '"' not in text:
+        return [cell.lstrip(" ") for cell in text.split(separator)]
+    for attempt in (text, re.sub(f'" +(?={re.escape(separator)}|$)', '"', text)):
+        with suppress(csv.Error):
+            return next(csv.reader([attempt], delimiter=separator, skipinitialspace=True, strict=True))
+    return None
+
+
+def rows(
+    lines: Iterator[Line], separator: str, width: int, *, quoted: bool
+) -> Iterator[tuple[Place, list[str]] | ManifestError]:
+    """The rows of a table with `width` columns. Unless it is `quoted`, quotation marks are part of the text."""
+    ahead: deque[Line] = deque()
+    while line := ahead.popleft() if ahead else next(lines, None):
+        place, text = line
+        cells = split(text, separator) if quoted else list(map(_unescaped, text.split(separator)))
+        if cells is None:
+            ahead.extend(itertools.islice(lines, MAX_LINES_IN_A_ROW - len(ahead)))
+            cells = _continued(text, ahead, separator)
+        if cells is None and (separator == "\t" or text.count('"') % 2 == 0) and text.count(separator) < width:
+            cells = text.split(separator)
+        if cells is None:
+            remedy = 'Put the whole cell between quotation marks, and double those inside it: "She said ""no""."'
+            yield ManifestError(place, "a quotation mark is not closed, or is followed by more text", remedy)
+        elif isinstance(fault := checked(place, "".join(cells)), ManifestError):
+            yield fault
+        elif any(cell.strip() for cell in cells[width:]):
+            remedy = f"Put cells that hold {separator!r} between quotation marks, numbers too."
+            yield ManifestError(place, f"the row has {len(cells)} cells, but the header has {width}", remedy)
+        else:
+            yield place, cells[:width] + [""] * (width - len(cells))
+
+
+def _continued(text: str, ahead: deque[Line], separator: str) -> list[str] | None:
+    """The cells of a row with line breaks in a cell, taking its lines from `ahead`. A second audio file ends it."""
+    naming_audio = bool(AUDIO_FILE.search(text))
+    for count, (_, more) in enumerate(ahead, 1):
+        naming_audio += bool(AUDIO_FILE.search(more))
+        if naming_audio > 1:
+            break
+        text = f"{text}\n{more}"
+        if '"' in more and (cells := split(text, separator)) is not None:
+            for _ in range(count):
+                ahead.popleft()
+            return cells
+    return None
+
+
+def _unescaped(cell: str) -> str:
+    """A spreadsheet that saves an unquoted table again wraps each cell that has quotation marks, and doubles them."""
+    return cell[1:-1].replace('""', '"') if cell.startswith('"') and _ESCAPED.fullmatch(cell) else cell

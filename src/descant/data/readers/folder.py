@@ -1,0 +1,111 @@
+"""Folders of recordings: plain ones with .txt files beside the audio, LibriSpeech, VoxCeleb and KsponSpeech."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from descant.data.readers import splits, unsupported
+from descant.data.readers.entries import TO_THE_END, Entry, ManifestError, Place, excerpt
+from descant.data.readers.manifest import Manifest
+from descant.data.readers.sample import Sample
+from descant.data.readers.tree import Listing, walk
+from descant.data.utterance import Utterance
+from descant.messages import list_some
+
+NAME = "folders of audio with .txt files beside it (also LibriSpeech, VoxCeleb and KsponSpeech)"
+
+_CHAPTER = ".trans"
+_KSPON = "KsponSpeech_"
+_NOT_SPEAKERS = {"audio", "audios", "clips", "data", "flac", "mp3", "pcm", "recordings", "test", "train", "wav", "wavs"}
+
+
+def recognises(sample: Sample) -> bool:
+    return sample.path.is_dir() and not unsupported.describe(sample)
+
+
+def read(manifest: Manifest, sample: Sample) -> Iterator[Entry | ManifestError]:
+    listings = []
+    for found in walk(manifest, sample.path):
+        if isinstance(found, ManifestError):
+            yield found
+        elif found.audio or _chapters(found):
+            listings.append(found)
+    if not listings:
+        raise ManifestError(Place(sample.path), "the folder holds no audio files", _suggestion(sample.path))
+    has_text = any(_chapters(each) or any(_text_file(each, stem) for stem in each.audio) for each in listings)
+    top = Path(os.path.commonpath([each.folder for each in listings])) if len(listings) > 1 else sample.path
+    untranscribed: list[str] = []
+    for listing in listings:
+        if _chapters(listing):
+            yield from _librispeech(manifest, listing, untranscribed)
+            continue
+        prefix, speaker = _naming(listing, sample.path, top)
+        for stem, name in listing.audio.items():
+            if (text_file := _text_file(listing, stem)) or not has_text:
+                yield _entry(manifest, listing.folder / name, text_file, prefix + stem, speaker)
+            else:
+                untranscribed.append(f"{listing.folder.name}/{name}")
+    if untranscribed:
+        cause = f"{len(untranscribed)} recording(s) have no transcript, and are not used: {list_some(untranscribed, 3)}"
+        yield ManifestError(Place(sample.path), cause, "Put a .txt file of the same name beside each.", is_warning=True)
+    if has_text and any(sample.path.glob(f"{_KSPON}0?")):
+        cause = "KsponSpeech's numbered folders hold its dev set too"
+        yield ManifestError(Place(sample.path), cause, "Give train.trn to leave that out.", is_warning=True)
+    if not has_text and unsupported.manifests_in(sample.path):
+        cause = "no recording has a .txt file beside it, so there are no transcripts"
+        yield ManifestError(Place(sample.path), cause, _suggestion(sample.path), is_warning=True)
+
+
+def _suggestion(folder: Path) -> str:
+    if names := unsupported.manifests_in(folder):
+        return f"Give one of the manifests in it: {list_some(names, 8)}."
+    return "Give a folder of WAV, FLAC, MP3, m4a or other audio files, or a manifest."
+
+
+def _chapters(listing: Listing) -> list[Path]:
+    return [listing.folder / name for stem, name in listing.texts.items() if stem.endswith(_CHAPTER)]
+
+
+def _text_file(listing: Listing, stem: str) -> str | None:
+    """a.txt, a.wav.txt, or a.normalized.txt as in LibriTTS."""
+    texts = listing.texts
+    return texts.get(stem) or texts.get(listing.audio[stem]) or texts.get(f"{stem}.normalized")
+
+
+def _naming(listing: Listing, root: Path, top: Path) -> tuple[str, str]:
+    """What the ids in this folder begin with, and their speaker: the first folder under `top` that can name one."""
+    folder = listing.folder
+    if listing.is_voxceleb:
+        return f"{folder.parent.name}/{folder.name}/", folder.parent.name
+    if all(stem.startswith(_KSPON) for stem in listing.audio):
+        return "", ""
+    parts = folder.relative_to(top).parts
+    named = [*(name for name in parts[:-1] if not splits.is_split(name)), *parts[-1:]]
+    speakers = (name for name in named if name.lower() not in _NOT_SPEAKERS)
+    return "".join(f"{name}/" for name in folder.relative_to(root).parts), next(speakers, "")
+
+
+def _entry(manifest: Manifest, audio: Path, text_file: str | None, id: str, speaker: str) -> Entry | ManifestError:
+    is_korean = audio.suffix.lower() == ".pcm" or audio.name.startswith(_KSPON)
+    try:
+        text = manifest.whole_text(audio.with_name(text_file), cp949=is_korean, watch=False) if text_file else ""
+    except ManifestError as error:
+        error.id = id
+        return error
+    return Entry(Place(audio), Utterance(id=id, source=str(audio), duration=TO_THE_END, text=text, speaker=speaker))
+
+
+def _librispeech(manifest: Manifest, listing: Listing, untranscribed: list[str]) -> Iterator[Entry | ManifestError]:
+    unused = dict(listing.audio)
+    for line in (line for chapter in _chapters(listing) for line in manifest.lines(chapter)):
+        if isinstance(line, ManifestError):
+            yield line
+            continue
+        id, *text = line[1].split(maxsplit=1)
+        if id not in listing.audio:
+            yield ManifestError(line[0], f"there is no audio file named {excerpt(id)} beside it", id=id)
+            continue
+        unused.pop(id, None)
+        source, speaker = str(listing.folder / listing.audio[id]), id.partition("-")[0]
+        yield Entry(line[0], Utterance(id=id, source=source, duration=TO_THE_END, text="".join(text), speaker=speaker))
+    untranscribed += unused.values()

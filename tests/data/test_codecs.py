@@ -1,0 +1,130 @@
+import dataclasses
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from data_samples import encode_audio, tone, write_audio
+
+from descant.data.audio import AudioError, decode, read_audio, read_blocks, whole_file
+from descant.data.codecs import containers, mp3
+
+RATE = 16000
+TIME = np.arange(5 * RATE) / RATE
+SWEEP = (0.4 * np.sin(2 * np.pi * (200 + 250 * TIME) * TIME)).astype(np.float32)
+"""No stretch of it is like another, and an error of one sample shows."""
+
+
+def stretch(whole, start, count, rate=RATE):
+    return decode(dataclasses.replace(whole, offset=start / rate, duration=count / rate)).samples
+
+
+@pytest.fixture(scope="module")
+def m4a(tmp_path_factory):
+    return encode_audio(tmp_path_factory.mktemp("m4a") / "a.m4a", SWEEP, "aac")
+
+
+@pytest.mark.parametrize(
+    ("codec", "format", "options"),
+    [
+        ("aac", "mp4", {}),
+        ("aac", "mp4", {"movflags": "empty_moov", "frag_duration": "500000"}),
+        ("alac", "ipod", {}),
+        ("aac", "adts", {}),
+        ("libopus", "webm", {}),
+        ("libopus", "webm", {"live": "1"}),
+        ("wmav2", "asf", {}),
+        ("libopus", "ogg", {}),
+        ("libmp3lame", "mp3", {}),
+        ("libmp3lame", "mp3", {"write_xing": "0"}),
+    ],
+)
+def test_a_seek_lands_on_the_sample_without_decoding_from_the_start(tmp_path, monkeypatch, codec, format, options):
+    whole = whole_file(encode_audio(tmp_path / "misnamed.wav", SWEEP, codec, format=format, **options))
+    samples, rate, _ = decode(whole)
+    assert whole.duration == pytest.approx(5, abs=0.13)
+    assert len(samples) / rate == pytest.approx(whole.duration, abs=0.01)
+    packets = []
+    plain_decode = containers.Decoder.decode
+    monkeypatch.setattr(containers.Decoder, "decode", lambda *both: packets.append(1) or plain_decode(*both))
+    for start in [0, 700, 3073, *range(rate + 1, 4 * rate, rate - 777), len(samples) - 1500]:
+        packets.clear()
+        np.testing.assert_allclose(stretch(whole, start, 1500, rate), samples[start : start + 1500], atol=5e-3)
+        assert len(packets) < 60
+
+
+def test_m4a_keeps_its_length_and_alignment_in_any_thread(m4a):
+    whole = whole_file(m4a)
+    assert whole.duration == 5
+    starts = range(1000, 70000, 4321)
+    with ThreadPoolExecutor(4) as pool:
+        for start, crop in zip(starts, pool.map(lambda start: stretch(whole, start, 8000), starts), strict=True):
+            assert np.std(crop - SWEEP[start : start + 8000]) < 0.01
+
+
+def test_a_channel_of_a_container_is_chosen(tmp_path):
+    pair = np.stack([tone(0.5), tone(0.5, hertz=900)], 1)
+    whole = whole_file(encode_audio(tmp_path / "a.m4a", pair, "alac"))
+    np.testing.assert_allclose(decode(dataclasses.replace(whole, channel=1)).samples, pair[:, 1], atol=1e-4)
+
+
+def test_an_mp3_that_misstates_its_length_is_read_to_the_end(tmp_path):
+    loud_then_quiet = np.concatenate([np.random.default_rng(0).uniform(-0.5, 0.5, RATE), np.zeros(RATE), SWEEP])
+    content = write_audio(tmp_path / "a.mp3", loud_then_quiet).read_bytes()
+    (tmp_path / "bare.mp3").write_bytes(content[content.index(b"\xff\xf3", 100) :])
+    (tmp_path / "joined.mp3").write_bytes(content * 2)
+    for name, seconds in [("a.mp3", 7), ("bare.mp3", 7), ("joined.mp3", 14)]:
+        whole = whole_file(tmp_path / name)
+        samples = read_audio(whole, RATE)
+        assert len(samples) / RATE == pytest.approx(seconds, abs=0.25)
+        np.testing.assert_allclose(stretch(whole, 90001, 999), samples[90001:91000], atol=1e-4)
+
+
+def test_a_long_mp3_stays_open_until_it_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(mp3, "_KEPT_BYTES", 0)
+    whole = whole_file(write_audio(tmp_path / "a.mp3", SWEEP))
+    samples, kept = read_audio(whole, RATE), mp3._kept.file
+    for start in (60000, 0, 20000, 100):
+        np.testing.assert_allclose(stretch(whole, start, 999), samples[start : start + 999], atol=1e-5)
+    assert mp3._kept.file == kept
+    assert whole_file(write_audio(tmp_path / "a.mp3", tone(1))).duration == 1
+
+
+@pytest.mark.parametrize("name", ["a.flac", "a.mp3", "a.m4a"])
+def test_blocks_join_to_the_utterance(tmp_path, m4a, name):
+    path = m4a if name == "a.m4a" else write_audio(tmp_path / name, np.stack([SWEEP, SWEEP / 2], 1))
+    for rate, fields in [(RATE, {}), (8000, {"offset": 1.01, "duration": 3, "speed": 1.1, "volume": 0.5})]:
+        utterance = dataclasses.replace(whole_file(path), **fields)
+        blocks = list(read_blocks(utterance, rate, seconds=0.5))
+        assert max(map(len, blocks)) < 0.75 * rate
+        np.testing.assert_allclose(np.concatenate(blocks), read_audio(utterance, rate), atol=1e-6)
+    with pytest.raises(AudioError, match="are declared"):
+        list(read_blocks(dataclasses.replace(utterance, duration=9), RATE))
+
+
+def test_headerless_pcm_loses_only_its_odd_last_byte(tmp_path):
+    values = np.array([-1, -1025, *range(-800, 798)], "<i2")  # It starts as an MP3 frame does.
+    for name, tail in [("even.pcm", b""), ("odd.PCM", b"\x7f")]:
+        (tmp_path / name).write_bytes(values.tobytes() + tail)
+        assert (read_audio(whole_file(tmp_path / name), RATE) * 32768).tolist() == values.tolist()
+    assert whole_file(write_audio(tmp_path / "wave.pcm", tone(1, 8000), 8000, format="WAV")).duration == 1
+
+
+@pytest.mark.parametrize(
+    "playlist",
+    ["ffconcat version 1.0\nfile a.m4a\n", "#EXTM3U\n#EXT-X-TARGETDURATION:5\n#EXTINF:5,\na.m4a\n#EXT-X-ENDLIST\n"],
+)
+def test_a_playlist_is_not_followed(m4a, monkeypatch, playlist):
+    monkeypatch.chdir(m4a.parent)
+    m4a.with_name("list.m3u8").write_text(playlist)
+    with pytest.raises(AudioError, match="not audio"):
+        whole_file("list.m3u8")
+
+
+def test_a_damaged_container_is_an_error_of_that_file_alone(tmp_path, m4a):
+    content = m4a.read_bytes()
+    quick = encode_audio(tmp_path / "quick.m4a", SWEEP, "aac", movflags="faststart").read_bytes()
+    noise = np.random.default_rng(0).bytes(6000)
+    for damaged in (content[:9000], quick[:9000], content[:3000] + noise + content[9000:], b"\x1a\x45\xdf\xa3" + noise):
+        (tmp_path / "bad.m4a").write_bytes(damaged)
+        with pytest.raises(AudioError, match=r"bad\.m4a"):
+            read_audio(whole_file(tmp_path / "bad.m4a"), RATE)
