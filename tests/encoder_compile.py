@@ -5,6 +5,7 @@ With the argument `trials`, the start-up trials come first, as they do on a GPU.
 
 import json
 import sys
+from itertools import product
 
 import numpy as np
 import torch
@@ -31,16 +32,18 @@ def main(with_trials):
     # The widths of the medium model, with one layer in each of its different stacks.
     stacks = {name: value[:4] for name, value in ModelSettings() if isinstance(value, tuple)}
     settings = ModelSettings(**stacks | {"layers": (1,) * 4})
+    causal = settings.model_copy(update={"causal": True})
     if with_trials:
-        trials = Trials(settings)
+        trials = Trials(causal)
         for trial in (trial for kernel in Kernel for trial in trials.of(kernel)):
             for dtype in torch.float32, torch.bfloat16:
                 trials.error(trial, torch.device("cpu"), dtype)
         counts["for_trials"] = len(compiled)
-    model = Recogniser(settings, feature_dim=80, vocab_size=8)
-    train(model, 2, 21)
+    models = [Recogniser(each, feature_dim=80, vocab_size=8) for each in (settings, causal)]
+    for model in models:
+        train(model, 2, 21)
     counts["with_first_shape"] = len(compiled)
-    for shape in (1, 9), (1, 39), (16, 9):
+    for model, shape in product(models, [(1, 9), (1, 39), (16, 9)]):
         train(model, *shape)
     for name, kernel in compiled.values():
         print(json.dumps(resources(name, kernel)))

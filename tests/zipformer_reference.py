@@ -19,6 +19,8 @@ ICEFALL_OPTIONS = {
     "feedforward_dims": "feedforward_dim",
     "heads": "num_heads",
     "kernels": "cnn_module_kernel",
+    "chunk_frames": "chunk_size",
+    "left_frames": "left_context_frames",
 }
 SMALL = {
     "downsampling": (1, 3, 2),
@@ -36,6 +38,7 @@ SMALL = {
     "decoder_dim": 12,
     "joiner_dim": 10,
 }
+CAUSAL = {"causal": True, "chunk_frames": (6, 12, -1), "left_frames": (4, 18, -1)}
 
 
 def reference_tensors(shared, name):
@@ -46,13 +49,13 @@ def reference_json(shared, name):
     return json.loads((shared / "reference/zipformer" / f"{name}.json").read_text())
 
 
-def reference_model(shared):
-    """The non-causal reference model, with both heads and its weights."""
-    config = reference_json(shared, "offline.config")
+def reference_model(shared, kind="offline"):
+    """The `offline` or the `causal` reference model, with both heads and its weights."""
+    config = reference_json(shared, f"{kind}.config")
     options = {name: ICEFALL_OPTIONS.get(name, name) for name in ModelSettings.model_fields}
     settings = ModelSettings(**{name: config[option] for name, option in options.items() if option in config})
     model = Recogniser(settings, feature_dim=config["feature_dim"], vocab_size=config["vocab_size"], ctc=True)
-    model.load_state_dict(reference_tensors(shared, "offline.weights"))
+    model.load_state_dict(reference_tensors(shared, f"{kind}.weights"))
     return model.eval()
 
 

@@ -5,6 +5,7 @@ copy, so that nothing is read back from the device. While a graph is captured th
 taken then would be taken in every replay.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,6 +60,7 @@ class ControlTable:
         self._schedules: dict[Schedule, int] = {}
         self._schedule_of_slot: list[int] = []
         self._is_coin: list[bool] = []
+        self._options_of_slot: dict[int, Sequence[float]] = {}
 
     def __len__(self) -> int:
         return len(self._is_coin)
@@ -71,9 +73,17 @@ class ControlTable:
         """Reserve a slot that holds 1 with the scheduled probability, and 0 otherwise."""
         return self._reserve(probability, is_coin=True)
 
+    def choice(self, options: Sequence[float]) -> int:
+        """Reserve a slot that holds one of the options, each as likely as the others."""
+        slot = self.value(0.0)
+        self._options_of_slot[slot] = options
+        return slot
+
     def draw(self, clock: float, rng: np.random.Generator) -> np.ndarray:
         distinct = np.array([value_at(schedule, clock) for schedule in self._schedules])
         values = distinct[self._schedule_of_slot]
+        for slot, options in self._options_of_slot.items():
+            values[slot] = rng.choice(options)
         return np.where(self._is_coin, rng.random(len(self)) < values, values).astype(np.float32)
 
     def _reserve(self, schedule: Schedule, is_coin: bool) -> int:

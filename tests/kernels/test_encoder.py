@@ -43,6 +43,37 @@ def test_half_precision(kernel):
         assert_trials_pass(trials, kernel, device, torch.float16, TOLERANCES[torch.float16])
 
 
+@pytest.mark.parametrize(
+    ("kernel", "lengths", "name"),
+    [
+        (Kernel.ATTENTION, (67, 5), "weights in chunks of 3"),
+        (Kernel.ATTENTION, (9, 4), "weights in chunks of -1"),
+        (Kernel.DEPTHWISE, (8, 4), "kernel over the past"),
+        (Kernel.DEPTHWISE, (8, 4), "kernel in chunks of 3"),
+        (Kernel.DEPTHWISE, (8, 4), "kernel in chunks of -1"),
+    ],
+)
+def test_what_a_causal_model_adds(kernel, lengths, name):
+    trials = Trials(ODD_HEADS.model_copy(update={"causal": True}), lengths, width=6)
+    (trial,) = (trial for trial in trials.of(kernel) if trial.name == name)
+    with running_on("triton") as device:
+        assert trials.error(trial, device, torch.float32) < (
+            TOLERANCES[torch.float32] if device.type == "cuda" else 3e-6
+        )
+
+
+def test_chunks_go_on_from_one_part_of_a_long_row_to_the_next():
+    torch.manual_seed(0)
+    with running_on("triton") as device:
+        x, weight, bias = (torch.randn(shape, device=device) for shape in [(1, 270, 2), (2, 1, 3), (2,)])
+        leaves = [tensor.requires_grad_() for tensor in (x, weight, bias)]
+        found = encoder.depthwise.convolve_chunks(*leaves, *torch.tensor([[270], [10]], device=device))
+        chunks, *parameters = x.double().view(27, 10, 2).mT, weight.double(), bias.double()
+        expected = torch.nn.functional.conv1d(chunks, *parameters, padding=1, groups=2).mT.reshape(x.shape)
+        results = [(y.float(), *torch.autograd.grad(y.sin().sum(), leaves)) for y in (found, expected)]
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize("kernel", [Kernel.EDITS, Kernel.ATTENTION])
 def test_coins_of_0_change_nothing(kernel):
     with running_on("triton") as device:
@@ -109,7 +140,7 @@ def test_every_kernel_compiles_for_an_h100_whatever_the_shape():
     sources = "".join(source.read_text() for source in Path(encoder.__file__).parent.glob("*.py"))
     defined = {f"encoder.{name}" for name in re.findall(r"@kernel\(.*\)\ndef (\w+)", sources)}
     assert {kernel["kernel"] for kernel in compiled} == defined
-    assert counts["with_first_shape"] == counts["with_all_shapes"] <= 45
+    assert counts["with_first_shape"] == counts["with_all_shapes"] <= 49
     for kernel in compiled:
         assert kernel["spilled_bytes"] <= 16 and kernel["shared_bytes"] <= 64 * 1024 and not kernel["atomics"], kernel
 
@@ -119,5 +150,5 @@ def test_every_kernel_compiles_for_an_h100_whatever_the_shape():
 @pytest.mark.parametrize("kernel", Kernel)
 def test_long_rows_on_the_last_gpu(kernel, dtype):
     device = torch.device("cuda", torch.cuda.device_count() - 1)
-    trials = Trials(ZipformerSettings(), (1499, 700, 1, 33), width=200)
+    trials = Trials(ZipformerSettings(causal=True), (1499, 700, 1, 33), width=200)
     assert_trials_pass(trials, kernel, device, dtype, TOLERANCES[dtype])

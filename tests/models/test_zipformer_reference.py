@@ -91,13 +91,15 @@ def test_heads(model, inputs, outputs):
 
 @pytest.mark.parametrize("padding", [0, 14])
 @pytest.mark.parametrize("clock", [2000, 30000])
-def test_gradients_with_every_edit_firing(shared, model, inputs, clock, padding):
+@pytest.mark.parametrize("kind", ["offline", "causal"])
+def test_gradients_with_every_edit_firing(shared, inputs, kind, clock, padding):
+    model = reference_model(shared, kind)
     controls = controls_with_all_edits(model, clock, noise=False)
     encoded, lengths = model.encode(inputs["features"][:, : 45 + padding], torch.tensor([45, 45, 45]), controls)
     decoded = model.decoder(functional.pad(inputs["targets"], (1, 0)), controls)
     loss = ctc_loss(model.ctc_log_probs(encoded, controls), lengths, inputs) + decoded.square().sum() / 2
 
-    with safe_open(shared / "reference/zipformer/offline.train_grads_unpadded.safetensors", "pt") as file:
+    with safe_open(shared / f"reference/zipformer/{kind}.train_grads_unpadded.safetensors", "pt") as file:
         names = json.loads(file.metadata()["names"])
         norms, cosines = file.get_tensor(f"norm_at_{clock}"), file.get_tensor(f"cos_at_{clock}")
     grads = torch.autograd.grad(loss, [model.get_parameter(name) for name in names], materialize_grads=True)

@@ -9,7 +9,7 @@ import pytest
 import torch
 from rnnt_support import running_on
 from torch.utils._python_dispatch import TorchDispatchMode
-from zipformer_reference import SMALL, batch, controls_with_all_edits, relative_error, small_model, train_once
+from zipformer_reference import CAUSAL, SMALL, batch, controls_with_all_edits, relative_error, small_model, train_once
 
 from descant.controls import Controls, HostBranchError
 from descant.kernels import encoder
@@ -31,10 +31,11 @@ ONE_LAYER = {
     "heads": (2,),
     "kernels": (3,),
 }
+CHUNKED = ONE_LAYER | {"causal": True, "chunk_frames": (2, 4, -1), "left_frames": (2, -1), "tail_frames": 1}
 
 
 def controls_for(model, clock, device, *, edits, branches):
-    values = controls_with_all_edits(model, clock, noise=True).host
+    values = controls_with_all_edits(model, clock, noise=True, seed=clock).host
     for module in model.modules():
         if isinstance(module, GradientEdit):
             values[module.coin] = edits
@@ -47,10 +48,13 @@ def inputs_on(device, frames=17):
     return [tensor.to(device) for tensor in batch([frames, frames - 4], frames)]
 
 
-@pytest.mark.parametrize(("clock", "edits", "branches"), [(2000, 1, 0), (60000, 0, 1)])
-def test_the_fused_path_trains_as_the_plain_one(clock, edits, branches):
+@pytest.mark.parametrize(
+    ("sizes", "clock", "edits", "branches"),
+    [(ONE_LAYER, 2000, 1, 0), (CHUNKED | {"chunk_frames": 4, "left_frames": 4}, 60000, 0, 1)],
+)
+def test_the_fused_path_trains_as_the_plain_one(sizes, clock, edits, branches):
     with running_on("triton") as device, torch.backends.cudnn.flags(enabled=False):
-        model, inputs = small_model(**ONE_LAYER).to(device), inputs_on(device)
+        model, inputs = small_model(**sizes).to(device), inputs_on(device)
         controls = controls_for(model, clock, device, edits=edits, branches=branches)
         expected = train_once(model, *inputs, controls)
         found = train_once(model, *inputs, with_speed(controls, ALL_KERNELS))
@@ -91,17 +95,18 @@ class Operations(TorchDispatchMode):
         return op(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("recompute", [False, True])
-def test_the_fused_path_needs_neither_host_controls_nor_values(launches, recompute):
-    model = small_model(**ONE_LAYER).to("meta")
+@pytest.mark.parametrize(("sizes", "recompute"), [(ONE_LAYER, False), (ONE_LAYER, True), (CHUNKED, True)])
+def test_the_fused_path_needs_neither_host_controls_nor_values(launches, sizes, recompute):
+    model = small_model(**sizes).to("meta")
     controls = Controls(None, torch.empty(len(model.control_table), device="meta"))
     _, grads = train_once(model, *inputs_on("meta"), with_speed(controls, ALL_KERNELS, recompute))
     assert grads["encoder_embed.conv.0.weight"].shape == (3, 1, 3, 3)
     assert launches.count("_weigh") == 1 + recompute
 
 
-def test_the_fused_path_does_the_same_eagerly_whatever_the_controls(launches):
-    model, runs = small_model(**ONE_LAYER), []
+@pytest.mark.parametrize("sizes", [ONE_LAYER, CHUNKED])
+def test_the_fused_path_does_the_same_eagerly_whatever_the_controls(launches, sizes):
+    model, runs = small_model(**sizes), []
     for clock, fire in (0, 1), (60000, 0):
         controls = with_speed(controls_for(model, clock, "cpu", edits=fire, branches=fire), ALL_KERNELS)
         with Operations() as operations:
@@ -160,13 +165,13 @@ def test_the_settings_reach_the_layers(tmp_path, fused, recompute):
 
 @pytest.mark.gpu
 def test_every_kernel_passes_its_trials():
-    assert trials.proven_kernels(ZipformerSettings(), torch.device("cuda")) == ALL_KERNELS
+    assert trials.proven_kernels(ZipformerSettings(causal=True), torch.device("cuda")) == ALL_KERNELS
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("recompute", [False, True])
-def test_a_graph_follows_new_controls_in_bf16(recompute):
-    model, inputs = small_model().cuda(), inputs_on("cuda", 400)
+@pytest.mark.parametrize(("sizes", "recompute"), [({}, False), ({}, True), (CAUSAL, False)])
+def test_a_graph_follows_new_controls_in_bf16(sizes, recompute):
+    model, inputs = small_model(**sizes).cuda(), inputs_on("cuda", 400)
     controls = controls_for(model, 60000, "cuda", edits=0, branches=1)
 
     def step(controls):

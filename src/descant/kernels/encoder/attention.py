@@ -51,29 +51,50 @@ def _scores(
     return scores + term
 
 
-@kernel("lengths frames")
+@triton.jit
+def _visible(chunks, i, length):
+    """For each query, the first key that it sees and the one after its last. Padding sees what the last frame sees."""
+    width, left = tl.load(chunks).to(tl.int32), tl.load(chunks + 1).to(tl.int32)
+    start = tl.minimum(i, length - 1) // width * width
+    return tl.maximum(start - left, 0)[:, None], tl.minimum(start + width, length)[:, None]
+
+
+@kernel("lengths chunks frames")
 def _weigh(
-    projected, positions, lengths, weights, frames, keys, stride,
+    projected, positions, lengths, chunks, weights, frames, keys, stride,
     QUERY: tl.constexpr, POSITION: tl.constexpr, WIDE: tl.constexpr,
 ):  # fmt: skip
-    """One pass over the keys finds the softmax's denominator, and a second writes the weights."""
+    """One pass over the keys finds the softmax's denominator, and a second writes the weights.
+
+    With `chunks`, scores are computed only for the blocks of keys that some query of this program sees.
+    """
     i = span(tl.program_id(0), BLOCK)
     length = tl.minimum(tl.load(lengths + tl.program_id(1)).to(tl.int32), frames)
-    peak, total = tl.full((BLOCK,), float("-inf"), tl.float32), tl.zeros((BLOCK,), tl.float32)
-    for block in range(tl.cdiv(length, KEYS)):
+    if chunks is None:
+        first, end, first_block, end_block = 0, length, 0, tl.cdiv(length, KEYS)
+    else:
+        first, end = _visible(chunks, i, length)
+        first_block, end_block = tl.min(first) // KEYS, tl.cdiv(tl.max(end), KEYS)
+    # The peak starts finite, since a query may see nothing in the first blocks.
+    peak, total = tl.full((BLOCK,), -1e38, tl.float32), tl.zeros((BLOCK,), tl.float32)
+    for block in range(first_block, end_block):
         j = span(block, KEYS)
         scores = _scores(projected, positions, i, j, frames, stride, QUERY, POSITION, WIDE)
-        scores = tl.where((j < length)[None, :], scores, float("-inf"))
+        scores = tl.where((j[None, :] >= first) & (j[None, :] < end), scores, float("-inf"))
         higher = tl.maximum(peak, tl.max(scores, 1))
         total = total * tl.exp(peak - higher) + tl.sum(tl.exp(scores - higher[:, None]), 1)
         peak = higher
     weights += _own_matrix(frames, keys)
-    for block in range(tl.cdiv(keys, KEYS)):
+    for block in range(first_block, end_block):
         j = span(block, KEYS)
         scores = _scores(projected, positions, i, j, frames, stride, QUERY, POSITION, WIDE)
         shares = tl.exp(scores - peak[:, None]) * (1 / total)[:, None]
         at, inside = tile(i, j, frames, keys)
-        tl.store(weights + at, tl.where((j < length)[None, :], shares, 0), mask=inside)
+        tl.store(weights + at, tl.where((j[None, :] >= first) & (j[None, :] < end), shares, 0), mask=inside)
+    for block in range(tl.cdiv(keys, KEYS)):
+        if (block < first_block) | (block >= end_block):
+            at, inside = tile(i, span(block, KEYS), frames, keys)
+            tl.store(weights + at, 0.0, mask=inside)
 
 
 @kernel("coin counted frames")
@@ -164,7 +185,14 @@ def _multiply(
 class _AttentionWeights(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, projected: Tensor, positions: Tensor, heads: int, lengths: Tensor, counted: Tensor, coin: Tensor
+        ctx: Any,
+        projected: Tensor,
+        positions: Tensor,
+        heads: int,
+        lengths: Tensor,
+        counted: Tensor,
+        coin: Tensor,
+        chunks: Tensor | None,
     ) -> Tensor:
         rows, frames, stride = projected.shape
         keys = frames + -frames % KEY_ALIGNMENT
@@ -174,7 +202,7 @@ class _AttentionWeights(torch.autograd.Function):
             (frames, keys, stride, query, position, _wide(query)),
         )
         weights, by_channel = projected.new_empty(heads, rows, frames, keys), positions.T.contiguous()
-        launch(_weigh, ctx.grid, projected, by_channel, lengths, weights, *ctx.sizes, **_options(weights))
+        launch(_weigh, ctx.grid, projected, by_channel, lengths, chunks, weights, *ctx.sizes, **_options(weights))
         ctx.save_for_backward(positions, projected, by_channel, coin, counted, weights)
         return weights
 
@@ -194,12 +222,21 @@ class _AttentionWeights(torch.autograd.Function):
             ((projected, position_queries_at), (row_results, 0), position, True, True),
         ):
             _multiply(score_grad, factor, out, width, BY_OFFSET=by_offset, OVER_QUERIES=over_queries)
-        return result, row_results.sum(0), None, None, None, None
+        return result, row_results.sum(0), None, None, None, None, None
 
 
 def attention_weights(
-    projected: Tensor, positions: Tensor, heads: int, lengths: Tensor, counted: Tensor, penalty_coin: Tensor
+    projected: Tensor,
+    positions: Tensor,
+    heads: int,
+    lengths: Tensor,
+    counted: Tensor,
+    penalty_coin: Tensor,
+    chunks: Tensor | None = None,
 ) -> Tensor:
-    """(H, N, T, K), from `positions` (2T − 1, H·P), lengths (N,) of at least 1, and the `counted` frames (N, T)."""
+    """(H, N, T, K), from `positions` (2T − 1, H·P), lengths (N,) of at least 1, and the `counted` frames (N, T).
+
+    `chunks` (2,) holds the frames in a chunk, and how many frames before its own chunk a query sees.
+    """
     dense = projected.contiguous(), positions.to(projected.dtype).contiguous()
-    return _AttentionWeights.apply(*dense, heads, lengths.contiguous(), counted.contiguous(), penalty_coin)
+    return _AttentionWeights.apply(*dense, heads, lengths.contiguous(), counted.contiguous(), penalty_coin, chunks)

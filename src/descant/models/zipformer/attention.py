@@ -27,9 +27,7 @@ def position_code(length: int, dim: int, device: torch.device) -> Tensor:
     offsets = torch.arange(1 - length, length, device=device, dtype=torch.float32)
     compressed = offsets.sign() * math.sqrt(dim) * torch.log1p(offsets.abs() / math.sqrt(dim))
     angles = torch.atan(2 * math.pi / dim * compressed)[:, None] * torch.arange(1, dim // 2 + 1, device=device)
-    code = torch.stack([angles.cos(), angles.sin()], dim=-1).flatten(1)
-    code[:, -1].fill_(1)
-    return code
+    return functional.pad(torch.stack([angles.cos(), angles.sin()], dim=-1).flatten(1)[:, :-1], (0, 1), value=1)
 
 
 def _by_head(x: Tensor, heads: int) -> Tensor:
@@ -38,11 +36,27 @@ def _by_head(x: Tensor, heads: int) -> Tensor:
 
 
 def _by_key(by_offset: Tensor) -> Tensor:
-    """View (..., T, 2T − 1), a column per offset, as (..., T, T): each query's window starts one column earlier."""
-    *batch, length, _ = by_offset.shape
+    """View (..., T, T + keys − 1), a column per offset, as (..., T, keys): each query's window starts one earlier."""
+    *batch, length, offsets = by_offset.shape
+    shape = (*batch, length, offsets - length + 1)
+    if torch.jit.is_tracing():  # a trace would keep the strides of this one length
+        queries, keys = (torch.arange(size, device=by_offset.device) for size in shape[-2:])
+        return by_offset.gather(-1, (keys - queries[:, None] + length - 1).expand(shape))
     *batch_strides, query_stride, offset_stride = by_offset.stride()
     strides = (*batch_strides, query_stride - offset_stride, offset_stride)
-    return by_offset.as_strided((*batch, length, length), strides, by_offset[..., length - 1 :].storage_offset())
+    return by_offset.as_strided(shape, strides, by_offset[..., length - 1 :].storage_offset())
+
+
+def attention_scores(queries: Tensor, keys: Tensor, heads: int, positions: tuple[Tensor, Tensor] | None) -> Tensor:
+    """(H, N, T, K) for queries (N, T, ·), which are the last of the keys (N, K, ·).
+
+    `positions` are the position queries (N, T, ·) and the position keys (T + K − 1, ·).
+    """
+    scores = _by_head(queries, heads) @ _by_head(keys, heads).mT
+    if positions is not None:
+        by_offset = _by_head(positions[0], heads).flatten(1, 2) @ positions[1].T.unflatten(0, (heads, -1))
+        scores += _by_key(by_offset.unflatten(1, queries.shape[:2]))
+    return scores
 
 
 def attention_weights(
@@ -52,20 +66,22 @@ def attention_weights(
     controls = frames.controls
     if controls is not None and fuses(controls, Kernel.ATTENTION):
         position_keys = position_keys * (1 - controls.value(skip_positions.slot))
-        coin = controls.value(penalise.coin)
-        return fused.attention.attention_weights(projected, position_keys, heads, frames.lengths, frames.counted, coin)
+        coin, chunks = controls.value(penalise.coin), frames.chunking and frames.chunking.sizes
+        return fused.attention.attention_weights(
+            projected, position_keys, heads, frames.lengths, frames.counted, coin, chunks
+        )
     width = (projected.shape[2] - position_keys.shape[1]) // 2
     queries, keys, position_queries = projected.split([width, width, position_keys.shape[1]], dim=-1)
-    scores = _by_head(queries, heads) @ _by_head(keys, heads).mT
-    if not skip_positions.fires(controls):
-        by_offset = _by_head(position_queries, heads).flatten(1, 2) @ position_keys.T.unflatten(0, (heads, -1))
-        scores += _by_key(by_offset.unflatten(1, projected.shape[:2]))
-    scores += torch.where(frames.valid[:, None], 0, -math.inf)
-    return penalise(scores, frames).softmax(-1, dtype=scores.dtype)
+    positions = None if skip_positions.fires(controls) else (position_queries, position_keys)
+    scores = attention_scores(queries, keys, heads, positions)
+    mask = torch.where(frames.visible, 0, -math.inf).to(scores.dtype)
+    return (penalise(scores, frames) + mask).softmax(-1, dtype=scores.dtype)
 
 
 def _attend(weights: Tensor, values: Tensor) -> Tensor:
     """weights (..., T, keys) @ values (..., T, width), where the weights may be padded."""
+    if torch.jit.is_tracing():
+        return weights @ values
     width = values.shape[-1]
     padding = 0, -width % ALIGNMENT if values.is_cuda else 0, 0, weights.shape[-1] - values.shape[-2]
     return (weights @ functional.pad(values, padding))[..., :width] if any(padding) else weights @ values
@@ -82,8 +98,9 @@ class AttentionWeights(nn.Module):
         super().__init__()
         self.heads = shape.heads
         width, position_width = shape.heads * shape.query_head_dim, shape.heads * shape.pos_head_dim
+        self.widths = [width, width, position_width]
         # This initial scale takes the place of dividing the scores by the root of the head's width.
-        self.in_proj = with_initial_scale(nn.Linear(shape.dim, 2 * width + position_width), shape.query_head_dim**-0.25)
+        self.in_proj = with_initial_scale(nn.Linear(shape.dim, sum(self.widths)), shape.query_head_dim**-0.25)
         self.linear_pos = with_initial_scale(nn.Linear(shape.pos_dim, position_width, bias=False), 0.05)
         self.edit_keys = Site(
             edits.balancer((0.4, 0.6), (0, 100), rate=0.025),
@@ -103,14 +120,16 @@ class AttentionWeights(nn.Module):
 class SelfAttention(nn.Module):
     def __init__(self, shape: StackShape, edits: Regularisers) -> None:
         super().__init__()
-        width = shape.heads * shape.value_head_dim
+        self.heads, width = shape.heads, shape.heads * shape.value_head_dim
         self.in_proj = nn.Linear(shape.dim, width)
         self.out_proj = with_initial_scale(nn.Linear(width, shape.dim), 0.05)
         self.edit_output = Site(edits.whiten(7.5, 22.5))
 
     def forward(self, x: Tensor, weights: Tensor, frames: Frames) -> Tensor:
-        attended = _attend(weights, _by_head(self.in_proj(x), len(weights)))
-        return self.edit_output(self.out_proj(attended.permute(1, 2, 0, 3).flatten(2)), frames)
+        return self.edit_output(self.attend(self.in_proj(x), weights), frames)
+
+    def attend(self, values: Tensor, weights: Tensor) -> Tensor:
+        return self.out_proj(_attend(weights, _by_head(values, self.heads)).permute(1, 2, 0, 3).flatten(2))
 
 
 class NonlinAttention(nn.Module):

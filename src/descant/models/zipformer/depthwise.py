@@ -53,7 +53,7 @@ class DepthwiseConv(nn.Module):
 
 def depthwise_conv(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Convolve x (N, T, F, D) with weight (D, 1, t, f), t and f odd, padding with zeros to keep the shape."""
-    in_strips = x.is_cpu and weight.shape[3] > STRIP_WIDTH
+    in_strips = x.is_cpu and not torch.jit.is_tracing() and weight.shape[3] > STRIP_WIDTH
     convolve = _ConvolveWithStrips.apply if in_strips else _convolve
     return convolve(x.permute(0, 3, 1, 2), weight, bias).permute(0, 2, 3, 1)
 

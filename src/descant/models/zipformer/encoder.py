@@ -1,6 +1,7 @@
 """Stacks of layers at several frame rates, from 50 Hz in to 25 Hz out."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -9,11 +10,12 @@ from torch.nn import functional
 from descant.controls import Schedule
 from descant.models.zipformer.attention import position_code
 from descant.models.zipformer.blocks import Bypass, Downsample, upsample
+from descant.models.zipformer.chunks import FULL_CONTEXT, ChunkChoice, ChunkSettings
 from descant.models.zipformer.edits import Regularisers
 from descant.models.zipformer.frames import Frames
 from descant.models.zipformer.layer import Layer
 from descant.models.zipformer.noise import Drop, scaled
-from descant.models.zipformer.settings import StackShape
+from descant.models.zipformer.settings import StackShape, ZipformerSettings
 
 WARM_UP_CLOCK = 4000
 
@@ -23,6 +25,16 @@ def _skip_rate(stack: int, layer: int, stacks: list[StackShape]) -> Schedule:
     shape, span = stacks[stack], WARM_UP_CLOCK / (len(stacks) + 1)
     start, end = (span * (stack + 1 + done / shape.layers) for done in (layer, layer + 1))
     return (start, 0.5), (end, 0.035 * math.sqrt(shape.downsampling))
+
+
+def with_channels(x: Tensor, dim: int) -> Tensor:
+    """(N, T, D) without its highest channels, or with further ones of zeros."""
+    return x if dim == x.shape[2] else functional.pad(x, (0, dim - x.shape[2]))
+
+
+def overlaid(older: Tensor, x: Tensor) -> Tensor:
+    """x (N, T, D), and whatever channels `older` has beyond those."""
+    return torch.cat([x, older[..., x.shape[2] :]], dim=-1) if x.shape[2] < older.shape[2] else x
 
 
 class Stack(nn.Module):
@@ -71,7 +83,10 @@ class DownsampledStack(nn.Module):
 
 
 class Encoder(nn.Module):
-    def __init__(self, stacks: list[StackShape], edits: Regularisers) -> None:
+    def __init__(
+        self, stacks: list[StackShape], edits: Regularisers, settings: ZipformerSettings | None = None
+    ) -> None:
+        """Causal stacks need the `settings`, for their chunks."""
         super().__init__()
         self.dims = [shape.dim for shape in stacks]
         self.encoders = nn.ModuleList()
@@ -80,14 +95,18 @@ class Encoder(nn.Module):
             self.encoders.append(stack if shape.downsampling == 1 else DownsampledStack(stack, edits))
         self.downsample_output = Downsample(2)
         self.drop_bands = Drop(edits.table, 0.125)
+        self.draw_chunks = ChunkChoice(settings, edits.table) if settings and settings.causal else None
+        self.chunks = ChunkSettings().chunks(settings) if settings else FULL_CONTEXT
+        """What a causal model sees in inference. It may be changed at any time."""
 
     def forward(self, x: Tensor, frames: Frames) -> tuple[Tensor, Frames]:
         """(N, T, D) to (N, ⌈T / 2⌉, largest D); each channel comes from the last stack that has it."""
+        if self.draw_chunks is not None:
+            chunking = self.chunks.on(x.device) if frames.controls is None else self.draw_chunks(frames.controls)
+            frames = replace(frames, chunking=chunking)
         bands_kept = self.drop_bands.draw(frames.controls, len(x), 1, 2)
         output = x
         for dim, stack in zip(self.dims, self.encoders, strict=True):
-            if dim != x.shape[2]:
-                x = functional.pad(x, (0, dim - x.shape[2]))  # negative padding drops channels
-            x = stack(x, frames, bands_kept)
-            output = torch.cat([x, output[..., dim:]], dim=-1) if dim < output.shape[2] else x
+            x = stack(with_channels(x, dim), frames, bands_kept)
+            output = overlaid(output, x)
         return self.downsample_output(output, frames), frames.downsampled(2)

@@ -1,12 +1,29 @@
 """What every module must know about a batch, besides its activations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from descant.controls import Controls
+
+
+@dataclass(frozen=True)
+class Chunking:
+    """The chunks of a causal model, at one frame rate. They are a tensor, so that one graph serves them all."""
+
+    sizes: Tensor
+    """(2,) int64: the frames in a chunk, and the frames before its start that it sees."""
+    narrowest: int
+    """What the host knows: a chunk has at least this many frames."""
+
+    @property
+    def width(self) -> Tensor:
+        return self.sizes[0]
+
+    def downsampled(self, factor: int) -> "Chunking":
+        return Chunking(self.sizes // factor, self.narrowest // factor)
 
 
 @dataclass(frozen=True)
@@ -19,6 +36,8 @@ class Frames:
     real_rows: Tensor
     """(N,), false for filler rows and for those too short to give any output."""
     controls: Controls | None
+    chunking: Chunking | None = None
+    """None unless the model is causal."""
 
     @cached_property
     def valid(self) -> Tensor:
@@ -30,12 +49,23 @@ class Frames:
         """(N, T), true on the frames that gradient edits measure and change."""
         return self.valid & self.real_rows[:, None]
 
+    @cached_property
+    def visible(self) -> Tensor:
+        """(N, query or 1, key), true where attention may look. Padded queries see what the row's last frame sees."""
+        if self.chunking is None:
+            return self.valid[:, None]
+        width, left = self.chunking.sizes.unbind()
+        keys = torch.arange(self.padded_length, device=self.lengths.device)
+        starts = torch.minimum(keys, self.lengths[:, None] - 1)[..., None] // width * width
+        return self.valid[:, None] & (keys >= starts - left) & (keys < starts + width)
+
     def convolved(self, kernel: int, stride: int) -> "Frames":
         """The frames after a convolution without padding."""
         lost = kernel - stride
         lengths, padded_length = (self.lengths - lost) // stride, (self.padded_length - lost) // stride
-        return Frames(lengths, padded_length, self.real_rows, self.controls)
+        return replace(self, lengths=lengths, padded_length=padded_length)
 
     def downsampled(self, factor: int) -> "Frames":
         """The frames after pooling runs of `factor`, of which the last may be incomplete."""
-        return self.convolved(kernel=1, stride=factor)
+        chunking = self.chunking and self.chunking.downsampled(factor)
+        return replace(self.convolved(kernel=1, stride=factor), chunking=chunking)

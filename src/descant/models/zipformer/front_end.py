@@ -47,7 +47,11 @@ class ConvNeXt(nn.Module):
         self.edit_output = Site(edits.balancer((0.4, 0.6), (1, 6)), edits.whiten(5, 5))
 
     def forward(self, x: Tensor, frames: Frames) -> Tensor:
-        hidden = functional.linear(self.depthwise_conv(x, frames), *_as_linear(self.pointwise_conv1))
+        return self.mix(x, self.depthwise_conv(x, frames), frames)
+
+    def mix(self, x: Tensor, convolved: Tensor, frames: Frames) -> Tensor:
+        """The part that treats each frame alone."""
+        hidden = functional.linear(convolved, *_as_linear(self.pointwise_conv1))
         y = swoosh_linear(self.edit_hidden(hidden, frames), *_as_linear(self.pointwise_conv2), LEFT, frames.controls)
         kept = self.drop_branch.draw(frames.controls, len(x), 1, 1, 1)
         return self.edit_output(add_scaled(x, y, kept), frames)
@@ -82,13 +86,20 @@ class FrontEnd(nn.Module):
 
     def forward(self, features: Tensor, frames: Frames) -> tuple[Tensor, Frames]:
         """(N, T, F) to (N, (T − 7) // 2, D); padding must be finite, and no row shorter than MIN_FRAMES."""
+        x, frames = self.reduce(features, frames)
+        return self.project(self.convnext(x, frames), frames), frames
+
+    def reduce(self, features: Tensor, frames: Frames) -> tuple[Tensor, Frames]:
+        """The strided convolutions, to (N, (T − 7) // 2, bins, channels)."""
         x = features[..., None]
         for step, edit in zip(self.steps, self.edit_steps, strict=True):
             x, frames = step.convolve(x, frames)
             x = swoosh(edit(x, frames), RIGHT, frames.controls)
-        x = self.convnext(x, frames)
+        return x, frames
+
+    def project(self, x: Tensor, frames: Frames) -> Tensor:
         # The stored weight expects a frame as (channel, bin). Reordering it is cheaper than reordering the frames.
         weight = self.out.weight.unflatten(1, (x.shape[3], -1)).mT.flatten(1)
         x = self.edit_output(functional.linear(x.flatten(2), weight, self.out.bias), frames)
         x = self.out_norm(x, frames.controls)
-        return scaled(x, self.dropout.draw(frames.controls, len(x), 1, x.shape[2])), frames
+        return scaled(x, self.dropout.draw(frames.controls, len(x), 1, x.shape[2]))

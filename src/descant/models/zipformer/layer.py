@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from descant.controls import Controls, Schedule
 from descant.models.zipformer.attention import AttentionWeights, NonlinAttention, SelfAttention
 from descant.models.zipformer.blocks import DROPOUT_RATE, BiasNorm, Bypass, add_update, with_initial_scale
+from descant.models.zipformer.causal_conv import ChunkCausalConv
 from descant.models.zipformer.depthwise import DepthwiseConv, gated
 from descant.models.zipformer.edits import Balancer, Regularisers, Site
 from descant.models.zipformer.frames import Frames
@@ -41,10 +42,10 @@ class FeedForward(nn.Module):
 
 
 class Convolution(nn.Module):
-    def __init__(self, dim: int, kernel: int, edits: Regularisers) -> None:
+    def __init__(self, dim: int, kernel: int, edits: Regularisers, causal: bool = False) -> None:
         super().__init__()
         self.in_proj = nn.Linear(dim, 2 * dim)
-        self.depthwise_conv = DepthwiseConv(dim, kernel)
+        self.depthwise_conv = ChunkCausalConv(dim, kernel) if causal else DepthwiseConv(dim, kernel)
         self.out_proj = with_initial_scale(SwooshLinear(dim, dim, RIGHT), 0.05)
         self.edit_gate = Site(
             edits.balancer((((0, 0.05), (8000, 0.025)), 1), (1.5, ((0, 5), (8000, 10)))),
@@ -91,11 +92,11 @@ class Layer(nn.Module):
         self.feed_forward1 = FeedForward(dim, 3 * hidden // 4, edits)
         self.nonlin_attention = NonlinAttention(dim, edits)
         self.self_attn1 = SelfAttention(shape, edits)
-        self.conv_module1 = Convolution(dim, shape.kernel, edits)
+        self.conv_module1 = Convolution(dim, shape.kernel, edits, shape.causal)
         self.feed_forward2 = FeedForward(dim, hidden, edits, output_balancer(0.1, 2))
         self.bypass_mid = Bypass(dim, table)
         self.self_attn2 = SelfAttention(shape, edits)
-        self.conv_module2 = Convolution(dim, shape.kernel, edits)
+        self.conv_module2 = Convolution(dim, shape.kernel, edits, shape.causal)
         self.feed_forward3 = FeedForward(dim, 5 * hidden // 4, edits, output_balancer(0.2, 4))
         self.norm = BiasNorm(dim, table)
         self.bypass = Bypass(dim, table)

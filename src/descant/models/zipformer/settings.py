@@ -1,12 +1,23 @@
 """The sizes of a Zipformer."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from descant.settings import Settings
 
+NO_LIMIT = -1
+
+
+def _not_zero(frames: int) -> int:
+    if frames == 0:
+        raise ValueError(f"give a positive number of frames, or {NO_LIMIT} for no limit")
+    return frames
+
+
+ChunkFrames = Annotated[int, Field(ge=NO_LIMIT, le=8192), AfterValidator(_not_zero)]
 Count = Annotated[int, Field(ge=1, le=256)]
 Width = Annotated[int, Field(ge=2, le=65536)]
 
@@ -26,6 +37,7 @@ class StackShape:
     value_head_dim: int
     pos_head_dim: int
     pos_dim: int
+    causal: bool = False
 
 
 _SETTING_OF_SHAPE = {
@@ -40,6 +52,7 @@ _SETTING_OF_SHAPE = {
     "value_head_dim": "value_head_dim",
     "pos_head_dim": "pos_head_dim",
     "pos_dim": "pos_dim",
+    "causal": "causal",
 }
 
 
@@ -74,6 +87,14 @@ class ZipformerSettings(Settings):
     """Edit gradients so that each channel keeps a sound mean and size."""
     whiten: bool = True
     """Edit gradients so that no few directions dominate a module's output."""
+    causal: bool = False
+    """Let each frame see only its own chunk and earlier ones, so that the model can stream."""
+    chunk_frames: tuple[ChunkFrames, ...] = Field((16, 32, 64, NO_LIMIT), min_length=1, max_length=64)
+    """A causal model trains each micro-batch with one of these chunk sizes, in frames of 20 ms; -1 for full context."""
+    left_frames: tuple[ChunkFrames, ...] = Field((64, 128, 256, NO_LIMIT), min_length=1, max_length=64)
+    """And with one of these left contexts, in frames of 20 ms; -1 for no limit."""
+    tail_frames: int = Field(0, ge=0, le=500)
+    """Half of a causal model's training utterances end in up to this many frames of 20 ms of digital silence."""
 
     @model_validator(mode="after")
     def _check_stacks(self) -> Self:
@@ -86,6 +107,11 @@ class ZipformerSettings(Settings):
             raise ValueError(f"kernels must be odd, but are {list(self.kernels)}")
         if any(stack.unmasked_dim > stack.dim for stack in self.stacks):
             raise ValueError(f"unmasked_dims {list(self.unmasked_dims)} must not exceed dims {list(self.dims)}")
+        if self.causal and any(frames != NO_LIMIT and frames % self.chunk_multiple for frames in self.chunk_frames):
+            raise ValueError(
+                f"chunk_frames {list(self.chunk_frames)} must be multiples of {self.chunk_multiple}, "
+                "to divide into the frame rates of all stacks and of the output"
+            )
         return self
 
     @property
@@ -95,6 +121,10 @@ class ZipformerSettings(Settings):
             StackShape(**{field: value[s] if isinstance(value, tuple) else value for field, value in values.items()})
             for s in range(len(self.downsampling))
         ]
+
+    @property
+    def chunk_multiple(self) -> int:
+        return math.lcm(2, *self.downsampling)
 
     @property
     def output_dim(self) -> int:

@@ -45,6 +45,8 @@ def _kernels(x: Tensor) -> ModuleType:
 
 
 def swoosh(x: Tensor, curve: Curve, controls: Controls | None = None) -> Tensor:
+    if torch.jit.is_tracing():  # for export, which knows neither custom functions nor their buffers
+        return functional.softplus(x - curve[0]) - 0.08 * x - curve[1]
     return _kernels(x).swoosh(x, curve) if fuses(controls, Kernel.SWOOSH) else _Swoosh.apply(x, *curve)
 
 

@@ -17,6 +17,8 @@ from descant.controls import Controls, ControlTable
 from descant.kernels.backend import backend_for
 from descant.models.zipformer.attention import attention_weights
 from descant.models.zipformer.blocks import add_update, bias_norm, blend
+from descant.models.zipformer.causal_conv import convolve_chunks, convolve_past
+from descant.models.zipformer.chunks import FULL_CONTEXT, Chunks
 from descant.models.zipformer.depthwise import convolve_valid, gated
 from descant.models.zipformer.edits import Balancer, RangeKeeper, ScorePenalty, Site, Whiten
 from descant.models.zipformer.frames import Frames
@@ -27,6 +29,8 @@ from descant.models.zipformer.swoosh import LEFT, RIGHT, swoosh, swoosh_linear
 
 logger = logging.getLogger(__name__)
 
+# Chunks that straddle the kernels' blocks, with a left context that leaves whole blocks unseen.
+ODD_CHUNKS = Chunks(3, 6)
 # Of the error's norm, relative to the result's. Float32 leaves room for TF32 in Whiten.
 TOLERANCES = {torch.float32: 5e-4, torch.float16: 2e-3, torch.bfloat16: 1e-2}
 
@@ -41,6 +45,7 @@ class Trial:
     """Tried in each precision."""
     others: Sequence[Tensor] = ()
     """Always in float32."""
+    chunks: Chunks | None = None
 
 
 class Trials:
@@ -56,6 +61,7 @@ class Trials:
         self._lengths, self._width, self._table = torch.tensor(lengths), width, ControlTable()
         self._rate, self._generator = float(firing), torch.Generator().manual_seed(0)
         heads = sorted({(stack.query_head_dim, stack.pos_head_dim) for stack in settings.stacks})
+        self._chunks = (ODD_CHUNKS, FULL_CONTEXT) if settings.causal else ()
         self._trials = [*self._edits(), *self._depthwise(), *self._swoosh(), *self._norm(), *self._residual()]
         self._trials += [trial for sizes in heads for trial in self._attention(*sizes)]
 
@@ -68,7 +74,8 @@ class Trials:
         controls = Controls.on(device, self._table.draw(0, np.random.default_rng(0)))
         rows = len(self._lengths)
         real_rows = torch.arange(rows, device=device) < rows - 1
-        frames = Frames(self._lengths.to(device), int(self._lengths.max()), real_rows, controls)
+        chunking = trial.chunks and trial.chunks.on(device)
+        frames = Frames(self._lengths.to(device), int(self._lengths.max()), real_rows, controls, chunking)
         expected = _with_gradients(trial, frames, [x.double() for x in inputs])
         found = _with_gradients(
             trial, replace(frames, controls=with_speed(controls, frozenset([trial.kernel]))), inputs
@@ -112,6 +119,9 @@ class Trials:
         projected = self._batch(heads * (2 * query + position)) * query**-0.25
         position_keys = self._random(2 * projected.shape[1] - 1, heads * position)
         yield Trial(Kernel.ATTENTION, "weights", partial(weights, never), [projected, position_keys])
+        for chunks in self._chunks:
+            name = f"weights in chunks of {chunks.frames}"
+            yield Trial(Kernel.ATTENTION, name, partial(weights, never), [projected, position_keys], chunks=chunks)
         # Times 0, the only gradient is the penalty's, which is otherwise too small to see.
         # Whole numbers give exact scores, so that rounding takes none across the penalty's limit.
         large = [(8 * projected).round(), position_keys.round()]
@@ -122,7 +132,21 @@ class Trials:
         yield Trial(Kernel.DEPTHWISE, "gate", lambda frames, x: gated(x, frames.controls), [self._batch(2 * width)])
         for bins, size in (1, (31, 1)), (5, (7, 7)):
             parameters = self._random(width, 1, *size), self._random(width)
-            yield Trial(Kernel.DEPTHWISE, f"kernel of {size}", _convolve, [self._batch(bins, width)], parameters)
+            yield Trial(
+                Kernel.DEPTHWISE,
+                f"kernel of {size}",
+                partial(_convolve, convolve_valid),
+                [self._batch(bins, width)],
+                parameters,
+            )
+        if self._chunks:
+            x, weight, bias = self._batch(width), self._random(width, 1, 7), self._random(width)
+            yield Trial(
+                Kernel.DEPTHWISE, "kernel over the past", partial(_convolve, convolve_past), [x], [weight, bias]
+            )
+            for chunks in self._chunks:
+                name = f"kernel in chunks of {chunks.frames}"
+                yield Trial(Kernel.DEPTHWISE, name, partial(_convolve, convolve_chunks), [x], [weight, bias], chunks)
 
     def _swoosh(self) -> Iterator[Trial]:
         def project(factors: Tensor | None, frames: Frames, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -159,8 +183,8 @@ def _edit(site: Site, frames: Frames, x: Tensor) -> Tensor:
     return site(x, frames)
 
 
-def _convolve(frames: Frames, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return convolve_valid(x, weight, bias, frames)
+def _convolve(convolve: Callable[..., Tensor], frames: Frames, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return convolve(x, weight, bias, frames)
 
 
 def _with_gradients(trial: Trial, frames: Frames, inputs: Sequence[Tensor]) -> list[Tensor]:
