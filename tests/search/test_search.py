@@ -7,7 +7,7 @@ from zipformer_reference import reference_json, reference_model, reference_tenso
 
 from descant.search import transducer
 from descant.search.ctc import ctc_greedy_search
-from descant.search.hypothesis import Hypothesis
+from descant.search.hypothesis import Hypothesis, extend_hashes
 from descant.search.transducer import beam_search, greedy_search
 
 SEARCHES = [greedy_search, beam_search]
@@ -105,7 +105,7 @@ def test_hashes_tell_apart_the_sequences_that_defeat_polynomials():
     hashes = torch.zeros(2, dtype=torch.long)
     for position in range(2048):
         thue_morse = position.bit_count() % 2
-        hashes = transducer._extend_hashes(hashes, torch.tensor([3 + thue_morse, 4 - thue_morse]))
+        hashes = extend_hashes(hashes, torch.tensor([3 + thue_morse, 4 - thue_morse]))
     assert hashes[0] != hashes[1]
 
 

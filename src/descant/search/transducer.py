@@ -4,15 +4,15 @@ All utterances and hypotheses advance together, and the host waits for the devic
 Log-probabilities are those after the blank penalty.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from descant.features.padding import valid_positions
 from descant.models.transducer import NO_TOKEN, Decoder, Joiner
-from descant.search.hypothesis import Hypothesis, read_hypotheses
+from descant.search.hypothesis import Hypothesis, extend_hashes, read_hypotheses
 from descant.text.units import BLANK_ID
-
-_HASH_MULTIPLIER = 0x5851F42D4C957F2D
 
 
 @torch.no_grad()
@@ -39,33 +39,41 @@ def greedy_search(
 def beam_search(
     decoder: Decoder, joiner: Joiner, encoder_out: Tensor, lengths: Tensor, beam: int = 4, blank_penalty: float = 0.0
 ) -> list[Hypothesis]:
-    """Modified beam search over `encoder_out` (N, T, D).
-
-    Each frame keeps the `beam` best pairs of hypothesis and token, then merges those that spell the same sequence.
-    A slot that holds no hypothesis has a score of -inf. The winner has the best score per token, context included.
-    """
+    """Modified beam search over `encoder_out` (N, T, D). The winner has the best score per token, context included."""
     rows, frames, _ = encoder_out.shape
     valid = valid_positions(lengths.to(encoder_out.device), frames)
     projected = joiner.encoder_proj(encoder_out)
-    slots = torch.arange(beam, device=valid.device)
-    scores = torch.where(slots == 0, 0.0, -torch.inf).expand(rows, beam)
-    contexts = _start_contexts(decoder, (rows, beam), valid.device)
-    hashes = slots.new_zeros(rows, beam)
-    sizes = slots.new_full((rows, beam), decoder.context_size)
-    history = []
-    for frame in range(frames):
-        log_probs = _next_log_probs(decoder, joiner, projected[:, frame, None], contexts, blank_penalty)
-        best_scores, pairs = (scores[..., None] + log_probs).flatten(1).topk(beam)
-        # Past the end of its row, each slot continues itself with a blank and keeps its score.
-        active = valid[:, frame, None]
-        parents = (pairs // log_probs.shape[-1]).where(active, slots)
+    kept = Beam(decoder, joiner, rows, beam, blank_penalty)
+    history = [kept.advance(projected[:, frame], valid[:, frame, None]) for frame in range(frames)]
+    return read_hypotheses(*_trace_back(history, (kept.scores / kept.sizes).argmax(1, keepdim=True)))
+
+
+class Beam:
+    """The hypotheses of N utterances, in `width` slots each. A slot that holds none has a score of -inf."""
+
+    def __init__(self, decoder: Decoder, joiner: Joiner, rows: int, width: int, blank_penalty: float) -> None:
+        self._next_log_probs = partial(_next_log_probs, decoder, joiner, blank_penalty=blank_penalty)
+        self._slots = slots = torch.arange(width, device=decoder.embedding.weight.device)
+        self._contexts = _start_contexts(decoder, (rows, width), slots.device)
+        self._hashes = slots.new_zeros(rows, width)
+        self.scores = torch.where(slots == 0, 0.0, -torch.inf).expand(rows, width)
+        self.sizes = slots.new_full((rows, width), decoder.context_size)
+
+    def advance(self, projected: Tensor, active: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Keep the best pairs of hypothesis and token at a frame (N, J), then merge those that spell the same.
+
+        Gives each slot's parent slot, token and log-probability, all (N, width). In rows that are not `active` (N, 1),
+        each slot continues itself with a blank and keeps its score.
+        """
+        log_probs = self._next_log_probs(projected[:, None], self._contexts)
+        best_scores, pairs = (self.scores[..., None] + log_probs).flatten(1).topk(len(self._slots))
+        parents = (pairs // log_probs.shape[-1]).where(active, self._slots)
         tokens = (pairs % log_probs.shape[-1]).where(active, BLANK_ID)
-        contexts = _extend_contexts(contexts.gather(1, parents[..., None].expand_as(contexts)), tokens)
-        hashes = _extend_hashes(hashes.gather(1, parents), tokens)
-        sizes = sizes.gather(1, parents) + (tokens != BLANK_ID)
-        scores = _merge_equal(best_scores, hashes).where(active, scores)
-        history.append((parents, tokens, log_probs.flatten(1).gather(1, pairs)))
-    return read_hypotheses(*_trace_back(history, (scores / sizes).argmax(1, keepdim=True)))
+        self._contexts = _extend_contexts(self._contexts.take_along_dim(parents[..., None], 1), tokens)
+        self._hashes = extend_hashes(self._hashes.gather(1, parents), tokens)
+        self.sizes = self.sizes.gather(1, parents) + (tokens != BLANK_ID)
+        self.scores = _merge_equal(best_scores, self._hashes).where(active, self.scores)
+        return parents, tokens, log_probs.flatten(1).gather(1, pairs)
 
 
 def _start_contexts(decoder: Decoder, shape: tuple[int, ...], device: torch.device) -> Tensor:
@@ -86,12 +94,6 @@ def _next_log_probs(decoder: Decoder, joiner: Joiner, frame: Tensor, contexts: T
 def _extend_contexts(contexts: Tensor, tokens: Tensor) -> Tensor:
     tokens = tokens[..., None]
     return torch.where(tokens == BLANK_ID, contexts, torch.cat([contexts[..., 1:], tokens], -1))
-
-
-def _extend_hashes(hashes: Tensor, tokens: Tensor) -> Tensor:
-    """64-bit hashes of the token sequences. Without the shift they would be polynomials, which collide on patterns."""
-    mixed = (hashes + tokens) * _HASH_MULTIPLIER
-    return torch.where(tokens == BLANK_ID, hashes, mixed ^ (mixed >> 29))
 
 
 def _merge_equal(scores: Tensor, hashes: Tensor) -> Tensor:
