@@ -1,6 +1,7 @@
 """Compile the encoder's kernels for an H100 without one, as training in bf16 would: `python tests/encoder_compile.py`.
 
-With the argument `trials`, the start-up trials come first, as they do on a GPU.
+With the argument `trials`, the start-up trials come first, as they do on a GPU. With `causal`, a causal
+model is trained as well.
 """
 
 import json
@@ -27,19 +28,19 @@ def train(model, rows, frames):
     (encoded.sum() + decoded.sum()).backward()
 
 
-def main(with_trials):
+def main(with_trials, with_causal):
     compiled, counts = compile_instead_of_launching(), {}
     # The widths of the medium model, with one layer in each of its different stacks.
     stacks = {name: value[:4] for name, value in ModelSettings() if isinstance(value, tuple)}
     settings = ModelSettings(**stacks | {"layers": (1,) * 4})
-    causal = settings.model_copy(update={"causal": True})
+    variants = [settings, settings.model_copy(update={"causal": True})] if with_causal else [settings]
     if with_trials:
-        trials = Trials(causal)
+        trials = Trials(variants[-1])
         for trial in (trial for kernel in Kernel for trial in trials.of(kernel)):
             for dtype in torch.float32, torch.bfloat16:
                 trials.error(trial, torch.device("cpu"), dtype)
         counts["for_trials"] = len(compiled)
-    models = [Recogniser(each, feature_dim=80, vocab_size=8) for each in (settings, causal)]
+    models = [Recogniser(each, feature_dim=80, vocab_size=8) for each in variants]
     for model in models:
         train(model, 2, 21)
     counts["with_first_shape"] = len(compiled)
@@ -53,4 +54,4 @@ def main(with_trials):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     with use_backend("triton"):
-        main("trials" in sys.argv)
+        main("trials" in sys.argv, "causal" in sys.argv)

@@ -23,7 +23,6 @@ _ICEFALL_ENCODER = re.compile(r"(encoder\.)?encoder_embed\.|encoder\.encoders\.\
 _WRAPPERS = re.compile(r"^(module\.|_orig_mod\.)+")
 # Only the training loss reads these, so a model without them still decodes.
 _DISPENSABLE = ("simple_am_proj.", "simple_lm_proj.")
-_SOURCE = "the checkpoint and the command"
 
 
 def recognises(checkpoint: Mapping[Any, Any]) -> bool:
@@ -41,10 +40,10 @@ def convert(checkpoint: Mapping[Any, Any], tokens: Path | None, overrides: Mappi
     for section, inferred in sizes.settings().items():
         changes = overrides.get(section, {})
         values[section] = {**inferred, **changes} if isinstance(changes, Mapping) else changes
-    settings = validate(RecognitionSettings, values, _SOURCE)
+    settings = validate(RecognitionSettings, values, "the checkpoint and the command")
     _tokenizer(tokens, sizes.vocab_size).save(scratch)
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)  # for whatever starts afresh
         model = Model.build("recognition", Recognition, settings, scratch)
     _load(model.task.model, tensors)
     return model

@@ -65,7 +65,7 @@ class StreamingEncoder(nn.Module):
 
     def initial_states(self, rows: int = 1) -> dict[str, Tensor]:
         """All zeros, by name and in the order that `forward` takes them."""
-        zeros, states = self.front_end.out.weight.new_zeros, {}
+        zeros, states = self.front_end.out.weight.new_zeros, dict[str, Tensor]()
         shapes = [stack.shape for stack in self.encoder.modules() if isinstance(stack, Stack) for _ in stack.layers]
         for index, shape in enumerate(shapes):
             left = self.chunks.left_frames // shape.downsampling

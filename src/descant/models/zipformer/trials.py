@@ -129,24 +129,17 @@ class Trials:
 
     def _depthwise(self) -> Iterator[Trial]:
         width = self._width
+        centred, past, chunked = (partial(_convolve, each) for each in (convolve_valid, convolve_past, convolve_chunks))
         yield Trial(Kernel.DEPTHWISE, "gate", lambda frames, x: gated(x, frames.controls), [self._batch(2 * width)])
         for bins, size in (1, (31, 1)), (5, (7, 7)):
             parameters = self._random(width, 1, *size), self._random(width)
-            yield Trial(
-                Kernel.DEPTHWISE,
-                f"kernel of {size}",
-                partial(_convolve, convolve_valid),
-                [self._batch(bins, width)],
-                parameters,
-            )
+            yield Trial(Kernel.DEPTHWISE, f"kernel of {size}", centred, [self._batch(bins, width)], parameters)
         if self._chunks:
             x, weight, bias = self._batch(width), self._random(width, 1, 7), self._random(width)
-            yield Trial(
-                Kernel.DEPTHWISE, "kernel over the past", partial(_convolve, convolve_past), [x], [weight, bias]
-            )
+            yield Trial(Kernel.DEPTHWISE, "kernel over the past", past, [x], [weight, bias])
             for chunks in self._chunks:
                 name = f"kernel in chunks of {chunks.frames}"
-                yield Trial(Kernel.DEPTHWISE, name, partial(_convolve, convolve_chunks), [x], [weight, bias], chunks)
+                yield Trial(Kernel.DEPTHWISE, name, chunked, [x], [weight, bias], chunks)
 
     def _swoosh(self) -> Iterator[Trial]:
         def project(factors: Tensor | None, frames: Frames, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
