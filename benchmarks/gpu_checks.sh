@@ -15,11 +15,12 @@ check_tests() { "$python" -m pytest -m gpu; }
 # These choose Triton's interpreter when there is no GPU, and so have no mark.
 check_kernels() {
     "$python" -m pytest -m "not gpu" tests/kernels tests/rnnt tests/models/test_zipformer_speed.py \
-        tests/training/test_scaled_adam.py
+        tests/training/test_scaled_adam.py tests/tasks/test_speaker_non_finite.py
 }
 check_transducer() { "$python" benchmarks/transducer.py; }
 check_step() { "$python" benchmarks/step.py; }
 check_step_exact() { "$python" benchmarks/step.py train.exact=true; }
+check_speaker() { "$python" benchmarks/speaker.py step; }
 check_train() { "$python" benchmarks/train.py speed; }
 check_learning() { "$python" benchmarks/train.py learning model.balancers=true model.whiten=true; }
 check_an4() {
@@ -35,7 +36,7 @@ sys.exit(wer > 10)'
 }
 
 checks=("$@")
-((${#checks[@]})) || checks=(tests kernels transducer step step_exact train learning an4)
+((${#checks[@]})) || checks=(tests kernels transducer step step_exact speaker train learning an4)
 
 # Without a card the tests would be skipped, and so seem to pass.
 "$python" -c 'import torch; print(torch.cuda.get_device_name(), "with torch", torch.__version__)' 2>/dev/null || {

@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -66,6 +67,7 @@ class Workload:
     """The timed batches, which are also those that the graphs are checked on."""
 
     progress, last_step = Progress(0, 10**6, 0.0), Progress(10**6, 10**6, 0.0)
+    per_step = 1
 
     def __init__(self, lengths: np.ndarray, recipe: Recipe, count: int, pin_memory: bool) -> None:
         rng, total = np.random.default_rng(0), lengths[:, 0].cumsum()
@@ -83,6 +85,11 @@ class Workload:
             shape = Shape(*batch.audio.shape, batch.tokens.shape[1])
             self.batches[shape] = batch.pin_memory() if pin_memory else batch
 
+    @property
+    def step_seconds(self) -> float:
+        """The audio in a mean step."""
+        return self.per_step * statistics.mean(batch.seconds for batch in self.batches.values())
+
     def made_up(self, shape: Shape) -> Batch:
         return self.batches[shape]
 
@@ -90,17 +97,17 @@ class Workload:
         """One step on each batch. Returns the mean seconds of a step."""
         began, batches = time.perf_counter(), list(self.batches.values())
         for position, (shape, batch) in enumerate(self.batches.items()):
-            planned = Step(0, shape, (MicroBatch(np.arange(shape.rows), np.ones(shape.rows)),))
+            planned = Step(0, shape, (MicroBatch(np.arange(shape.rows), np.ones(shape.rows)),) * self.per_step)
             progress = Progress(10_000 + number * len(batches) + position, self.last_step.total_steps, 0.0)
             upcoming = batches[(position + 1) % len(batches)]
-            if not learner.step(planned, [batch], progress, 0.001, Votes(), upcoming).finite:
+            if not learner.step(planned, [batch] * self.per_step, progress, 0.001, Votes(), upcoming).finite:
                 sys.exit("A step was rejected for non-finite values, so its time would mislead.")
         return (time.perf_counter() - began) / len(batches)
 
 
-def build_task(recipe: Recipe, device: torch.device) -> Task:
+def build_task(recipe: Recipe, prepare: Callable[[Path], None], device: torch.device) -> Task:
     with tempfile.TemporaryDirectory() as folder:
-        build_tokenizer(TextSettings(units="char"), lambda: [[alphabet(recipe.task.text)]]).save(Path(folder))
+        prepare(Path(folder))
         torch.manual_seed(0)
         task = recipe.task_type(recipe.task, Path(folder))
     task.move_to(device)
@@ -118,7 +125,8 @@ def profile_steps(workload: Workload, learner: Learner, device: torch.device) ->
     return len(events) / steps, milliseconds
 
 
-def measure(recipe: Recipe, arguments: argparse.Namespace) -> dict:
+def measure(recipe: Recipe, prepare: Callable[[Path], None], workload: Workload, arguments: argparse.Namespace) -> dict:
+    """`prepare` writes the task's files into a folder."""
     began, on_gpu = time.perf_counter(), arguments.device.type == "cuda"
     device = torch.device("cuda", arguments.device.index or 0) if on_gpu else arguments.device
     if on_gpu:
@@ -126,9 +134,8 @@ def measure(recipe: Recipe, arguments: argparse.Namespace) -> dict:
     card = torch.cuda.get_device_name(device) if on_gpu else None
     alone = SimpleNamespace(rank=0, size=1, hosts=["here"], device=device, card=card, gather=lambda value: [value])
     precision = configure_numerics(recipe.trainer.train, alone)
-    forward = Forward(build_task(recipe, device), recipe.task.augment, 0, device, precision)
+    forward = Forward(build_task(recipe, prepare, device), recipe.task.augment, 0, device, precision)
     learner = Learner(forward, recipe.trainer, alone)
-    workload = Workload(read_lengths(arguments.lengths), recipe, arguments.batches, pin_memory=on_gpu)
     speed_up(learner, workload, list(workload.batches), recipe.trainer.train, alone)
     workload.run(learner, 0)
     start_up_seconds = time.perf_counter() - began
@@ -142,7 +149,7 @@ def measure(recipe: Recipe, arguments: argparse.Namespace) -> dict:
         "graphs": len(learner.graphs),
         "start_up_seconds": start_up_seconds,
         "step_ms": 1000 * seconds,
-        "audio_seconds_per_second": statistics.mean(batch.seconds for batch in workload.batches.values()) / seconds,
+        "audio_seconds_per_second": workload.step_seconds / seconds,
         "kernels" if on_gpu else "operations": kernels,
         "busy_ms": milliseconds.total(),
         **{name: read(device) / GIB for name, read in memory.items() if on_gpu},
@@ -189,7 +196,10 @@ def main() -> None:
     preset = next((word for word in arguments.words if "=" not in word), "zipformer-m")
     changes = [word for word in arguments.words if "=" in word]
     changes += PLAIN if arguments.plain else PLAIN[:1] if arguments.eager else []
-    figures = measure(Recipe.check(recipes.resolve(preset, WORKLOAD + changes), preset), arguments)
+    recipe = Recipe.check(recipes.resolve(preset, WORKLOAD + changes), preset)
+    workload = Workload(read_lengths(arguments.lengths), recipe, arguments.batches, arguments.device.type == "cuda")
+    tokenizer = build_tokenizer(TextSettings(units="char"), lambda: [[alphabet(recipe.task.text)]])
+    figures = measure(recipe, tokenizer.save, workload, arguments)
     if arguments.json:
         print(json.dumps(figures))
         return

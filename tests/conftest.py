@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
-from runs import TOY_RECIPE, ZIPFORMER_RECIPE, Job, write_corpus
+from runs import ECAPA_RECIPE, TOY_RECIPE, ZIPFORMER_RECIPE, Job, write_corpus
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -40,12 +40,12 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def tones(tmp_path_factory):
-    """A folder with train, dev, noise and room manifests, and two recipes that use them."""
+    """A folder with train, dev, noise and room manifests, and three recipes that use them."""
     folder = tmp_path_factory.mktemp("tones")
     write_corpus(folder, "train", 60)
     write_corpus(folder, "dev", 7, seed=1)
     noise, rooms = write_corpus(folder, "noise", 2, seed=2), write_corpus(folder, "room", 2, (0.01, 0.02), seed=3)
-    for name, recipe in {"toy": TOY_RECIPE, "zipformer": ZIPFORMER_RECIPE}.items():
+    for name, recipe in {"toy": TOY_RECIPE, "zipformer": ZIPFORMER_RECIPE, "ecapa": ECAPA_RECIPE}.items():
         (folder / f"{name}-clean.yaml").write_text(recipe)
         (folder / f"{name}.yaml").write_text(f"extends: {name}-clean.yaml\naugment: {{noise: {noise}, rir: {rooms}}}")
     return folder
@@ -63,6 +63,18 @@ def toy(tones, tmp_path):
 @pytest.fixture
 def zipformer(tones, tmp_path):
     return tone_job(tones, "zipformer", tmp_path)
+
+
+@pytest.fixture
+def ecapa(tones, tmp_path):
+    return tone_job(tones, "ecapa", tmp_path)
+
+
+@pytest.fixture(scope="session")
+def undisturbed_ecapa(tones, tmp_path_factory, private_cache):
+    job = tone_job(tones, "ecapa", tmp_path_factory.mktemp("ecapa"))
+    job.run(1)
+    return job
 
 
 @pytest.fixture(scope="session")

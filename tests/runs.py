@@ -35,6 +35,16 @@ train: {max_steps: 20, log_every: 1, log_utterances: true}
 batch: {seconds: 2, per_step: 4}
 checkpoint: {every_steps: 4}
 """
+# The pitches stand in for speakers. Crops are longer than some of the recordings.
+ECAPA_RECIPE = """
+extends: ecapa-tiny
+model: {channels: [16, 16, 24, 24, 32], squeeze_dim: 8, attention_dim: 8, embedding_dim: 12}
+augment: {speeds: [0.9, 1.0], mask_probability: 0.3}
+train: {max_steps: 16, exact: true, log_every: 1, validate_every: 8}
+batch: {crop_seconds: 0.5, seconds: 2, per_step: 4}
+average: {share: 0.5, every: 2}
+checkpoint: {every_steps: 4}
+"""
 LIMIT_SECONDS = 400
 COLD = ("-m", "descant")
 
@@ -54,6 +64,7 @@ def write_corpus(folder, name, count, seconds=(0.4, 1.0), seed=0):
                 "audio_filepath": f"{name}-{number}.wav",
                 "duration": len(times) / 16000,
                 "text": text,
+                "speaker": text,
             }
         )
     return write_lines(folder / f"{name}.jsonl", lines)

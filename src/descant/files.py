@@ -99,7 +99,7 @@ def write_whole(path: Path, text: str) -> None:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, "np.ndarray"]) -> None:
-    """An .npz file. `numpy.savez` would add a suffix to the path, and take a key such as "file" for its own argument."""
+    """An .npz file. `numpy.savez` would add a suffix to the path, and take the key "file" for its own argument."""
     from numpy.lib.format import write_array
 
     with whole_file(path) as partial, zipfile.ZipFile(partial, "w") as archive:

@@ -17,12 +17,14 @@ from torch.utils import _pytree
 from descant import recipes
 from descant.controls import Controls
 from descant.data.batch import pad_batch
+from descant.kernels.ecapa import plain
 from descant.models.zipformer.speed import Kernel
 from descant.tasks.task import Progress
 from descant.training import capture
-from descant.training.corpus import Corpus, Manifests
+from descant.training.corpus import Corpus
 from descant.training.diagnosis import diagnose
 from descant.training.graphs import CannotReplay, Graphs
+from descant.training.manifests import Manifests
 from descant.training.memory import MemoryTrial
 from descant.training.micro_batch import Forward
 from descant.training.recipe import Recipe
@@ -39,7 +41,7 @@ class Trainer:
     def __init__(self, tones, folder, device, *settings, recipe="toy", precision="fp32", habit=None):
         device = torch.device("cuda", 0) if device == "cuda" else torch.device(device)
         self.recipe = Recipe.check(recipes.resolve(tones / f"{recipe}.yaml", settings), "the test")
-        manifests = Manifests.open(self.recipe, tones / "train.jsonl", None)
+        manifests = Manifests.open(self.recipe, tones / "train.jsonl", tones / "dev.jsonl")
         self.recipe.task_type.prepare(self.recipe.task, manifests.train, folder)
         torch.manual_seed(0)
         self.task = self.recipe.task_type(self.recipe.task, folder)
@@ -203,11 +205,25 @@ def test_the_recognisers_step_reads_nothing_back(trainer, fused):
         learner.graphs.rehearse(batch, every_edit_fires, TapeRecorder("meta"))
 
 
+@pytest.mark.parametrize("device", ["cpu"])
+def test_a_speaker_models_replayed_steps_are_the_eager_ones(trainer, monkeypatch):
+    # The stand-in records only torch's operations, and not Numba's kernels.
+    monkeypatch.setattr("descant.tasks.speaker.usable_functions", lambda device: plain)
+    eager, replayed = (
+        trainer("batch.per_step=1", recipe="ecapa"),
+        trainer("batch.per_step=1", recipe="ecapa").speed_up(),
+    )
+    assert len(replayed.learner.graphs) == 1 and replayed.learner.run_update != replayed.learner.update
+    assert_same(replayed.train(0, 4), eager.train(0, 4))
+    assert_same(replayed.state(), eager.state())
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda"])
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
-def test_the_recogniser_is_captured_and_gives_the_eager_losses(trainer, precision):
-    eager, replayed = (trainer(recipe="zipformer", precision=precision) for _ in range(2))
+@pytest.mark.parametrize("recipe", ["zipformer", "ecapa"])
+def test_the_built_in_tasks_are_captured_and_give_the_eager_losses(trainer, precision, recipe):
+    eager, replayed = (trainer(recipe=recipe, precision=precision) for _ in range(2))
     assert len(replayed.speed_up().learner.graphs) == len(replayed.corpus.planner.shapes)
     torch.testing.assert_close(replayed.train(0, 4)[:, :2], eager.train(0, 4)[:, :2], rtol=1e-2, atol=0)
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from descant.api.exporting import Exporting
 from descant.api.loaded import choose_device
 from descant.api.speakers import Verifying
 from descant.api.transcription import Transcribing
@@ -12,7 +13,7 @@ from descant.tasks.transcript_errors import write_error_report
 __all__ = ["TrainedModel", "choose_device"]
 
 
-class TrainedModel(Transcribing, Verifying):
+class TrainedModel(Transcribing, Verifying, Exporting):
     def evaluate(
         self, manifest: str | Path, trials: str | Path | None = None, *, errors: str | Path | None = None
     ) -> dict[str, float]:

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from descant import __version__
-from descant.cli import data, evaluate, importing, runs, speakers, transcribe
+from descant.cli import data, evaluate, export, importing, runs, speakers, transcribe
 from descant.errors import DescantError
 from descant.messages import printable, show_messages
 
@@ -23,6 +23,7 @@ for command in (
     transcribe.transcribe,
     speakers.embed,
     speakers.verify,
+    export.export,
     data.plan,
     runs.doctor,
     runs.replay,

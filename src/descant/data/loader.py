@@ -29,7 +29,7 @@ MAX_IMPULSE_SECONDS = 1.0
 MIN_WORKERS, MAX_WORKERS = 2, 16
 _NOISE_BLOCK_SECONDS = 4.0
 # In a corpus of up to so many hours, recordings of up to so many seconds are decoded whole and cropped afterwards,
-# so that the cache can hold them. The data decides and not the cache, as a lossy codec may round otherwise after a seek.
+# so that the cache can hold them. The data decides, not the cache: a lossy codec may round otherwise after a seek.
 _SMALL_CORPUS_HOURS, _SHORT_RECORDING_SECONDS = 10, 40
 _SILENCE = np.zeros(0, np.float32)
 

@@ -66,9 +66,9 @@ def _trials(path: Path) -> Iterator[tuple[Place, str, str, bool]]:
 def _fields(line: str) -> list[str]:
     """Apart from spaces, a spreadsheet's separators, between which a name may hold spaces."""
     words = line.split()
-    if len(words) == 3 and '"' not in line and not words[0].endswith((",", ";")):
-        if words[0].lower() in _LABELS or words[2].lower() in _LABELS:
-            return words
+    is_plain = len(words) == 3 and '"' not in line and not words[0].endswith((",", ";"))
+    if is_plain and (words[0].lower() in _LABELS or words[2].lower() in _LABELS):
+        return words
     for separator in "\t;, ":
         try:
             fields = next(csv.reader([line.rstrip(separator)], delimiter=separator, skipinitialspace=True))

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from descant.features.augment import fast_fft_size
 from descant.features.padding import valid_positions
@@ -11,8 +12,11 @@ NOTCH_WIDTH = 0.05
 """From the centre to either edge, as a share of the Nyquist frequency."""
 # A notch of this width rings for fewer samples than this, so nothing wraps round to the other end.
 RINGING_SAMPLES = 256
+RESPONSE_POINTS = 512
 MAX_GAPS = 5
 GAP_SECONDS = (0.0625, 0.125)
+# Gaps are whole blocks, since comparing every sample with every gap would cost as much as the filterbank.
+GAP_BLOCK_SAMPLES = 16
 
 
 def cut_notches(audio: Tensor, lengths: Tensor, probability: float) -> Tensor:
@@ -20,11 +24,13 @@ def cut_notches(audio: Tensor, lengths: Tensor, probability: float) -> Tensor:
     samples = audio.shape[1]
     valid, size = valid_positions(lengths, samples), fast_fft_size(samples + RINGING_SAMPLES)
     used, audio = _some(audio, MAX_NOTCHES, probability), audio.where(valid, 0)
-    frequencies = torch.linspace(0, 1, size // 2 + 1, device=audio.device)
+    frequencies = torch.linspace(0, 1, RESPONSE_POINTS, device=audio.device)
     distances = (frequencies - audio.new_empty(len(audio), MAX_NOTCHES, 1).uniform_()).abs_().div_(NOTCH_WIDTH)
     # Smoothstep from 0 at a notch's centre to 1 at its edges.
     gains = distances.clamp_(max=1).square() * (3 - 2 * distances)
-    filtered = torch.fft.irfft(torch.fft.rfft(audio, size) * gains.where(used[..., None], 1).prod(1), size)
+    response = gains.where(used[..., None], 1).prod(1, keepdim=True)
+    response = functional.interpolate(response, size // 2 + 1, mode="linear", align_corners=True)[:, 0]
+    filtered = torch.fft.irfft(torch.fft.rfft(audio, size) * response, size)
     return filtered[:, :samples].where(valid & used[:, :1], audio)
 
 
@@ -33,9 +39,10 @@ def cut_gaps(audio: Tensor, lengths: Tensor, probability: float, sample_rate: in
     used = _some(audio, MAX_GAPS, probability)
     widths = audio.new_empty(used.shape).uniform_(*GAP_SECONDS) * sample_rate
     widths = widths.minimum(lengths[:, None] / (2 * MAX_GAPS)) * used
-    starts = (torch.rand_like(widths) * (lengths[:, None] - widths)).long()[..., None]
-    positions = torch.arange(audio.shape[1], device=audio.device)
-    return audio.masked_fill(((positions >= starts) & (positions < starts + widths.long()[..., None])).any(1), 0)
+    starts = (torch.rand_like(widths) * (lengths[:, None] - widths))[..., None]
+    blocks = torch.arange(0, audio.shape[1], GAP_BLOCK_SAMPLES, device=audio.device)
+    spoken = ((blocks < starts) | (blocks + GAP_BLOCK_SAMPLES > starts + widths[..., None])).all(1)
+    return audio * spoken.to(audio.dtype)[..., None].expand(-1, -1, GAP_BLOCK_SAMPLES).flatten(1)[:, : audio.shape[1]]
 
 
 def _some(audio: Tensor, most: int, probability: float) -> Tensor:

@@ -35,13 +35,13 @@ _RENAMES: tuple[tuple[str, Any], ...] = (
 
 
 def recognises(checkpoint: Mapping[str, Any]) -> bool:
-    return "join.conv.weight" in _renamed(checkpoint)
+    return "join.conv.weight" in renamed(checkpoint)
 
 
 def convert(checkpoint: Mapping[str, Any], tokens: Path | None, overrides: Mapping[str, Any], scratch: Path) -> Model:
     if tokens:
         raise DescantError("A speaker model has no tokens.", "Leave out --tokens.")
-    weights, values = _renamed(checkpoint), dict(overrides)
+    weights, values = renamed(checkpoint), dict(overrides)
     for section, inferred in _infer_sizes(weights).items():
         given = values.get(section, {})
         values[section] = inferred | given if isinstance(given, dict) else given
@@ -57,7 +57,7 @@ def convert(checkpoint: Mapping[str, Any], tokens: Path | None, overrides: Mappi
     return model
 
 
-def _renamed(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
+def renamed(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
     weights = {}
     for name, tensor in checkpoint.items():
         if isinstance(name, str) and isinstance(tensor, Tensor):

@@ -14,6 +14,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
+from descant.errors import DescantError
 from descant.kernels.ecapa import plain
 from descant.models.batch_norm import MaskedBatchNorm
 from descant.settings import Settings
@@ -105,7 +106,7 @@ class _Unit(nn.Module):
         return rows.functions.rescale(x, rows.lengths, scale, shift)
 
     def measure(self, x: Tensor, rows: _Rows) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-        """x, the scale and shift that normalise ReLU(x), and the mean and variance after that; these four are (N, C)."""
+        """x, the scale and shift that normalise ReLU(x), and the mean and variance after that, all four (N, C)."""
         x, mean, variance = rows.functions.measure(x, rows.lengths)
         scale, shift = self.norm.affine_for_rows(mean, variance, rows.lengths * rows.real)
         return x, scale.expand_as(mean), shift.expand_as(mean), mean * scale + shift, variance * scale.square()
@@ -155,6 +156,8 @@ class Ecapa(nn.Module):
 
         Lengths (N,) must be at least `settings.min_frames`. Rows whose `weights` (N,) are 0 affect no other row.
         """
+        if (dtype := self.output.weight.dtype).itemsize < 4:
+            raise DescantError(f"The model was cast to {dtype}, which its statistics overflow.", "Use torch.autocast.")
         real = torch.ones_like(lengths, dtype=torch.bool) if weights is None else weights > 0
         rows = _Rows(lengths, real, self._functions_for(features))
         outputs = [self.first(features, rows)]
@@ -162,7 +165,7 @@ class Ecapa(nn.Module):
             outputs.append(block(outputs[-1], rows))
         pooled = self._pool(self.join.convolve(torch.cat(outputs[1:], 2), rows), rows)
         with torch.autocast(features.device.type, enabled=False):
-            return self.output(self.pooled_norm(pooled, real[:, None]).to(self.output.weight.dtype))
+            return self.output(self.pooled_norm(pooled, real[:, None]))
 
     def _functions_for(self, features: Tensor) -> ModuleType:
         """The CPU's kernels take only float32."""
@@ -177,11 +180,11 @@ class Ecapa(nn.Module):
         hidden = functional.linear(x, weight[:, :width], bias)
         if self.settings.global_context:
             # The context is the same in every frame, so its two thirds of the product are taken once for each row.
-            hidden = hidden + functional.linear(_statistics(*context), weight[:, width:])[:, None]
+            hidden = hidden + functional.linear(statistics(*context), weight[:, width:])[:, None]
         energies = self.energies(self.attention.activate(hidden, rows).tanh())
-        return _statistics(*rows.functions.pool(x, energies, rows.lengths))
+        return statistics(*rows.functions.pool(x, energies, rows.lengths))
 
 
-def _statistics(mean: Tensor, variance: Tensor) -> Tensor:
-    """The floor keeps the root's gradient finite in a constant channel."""
+def statistics(mean: Tensor, variance: Tensor) -> Tensor:
+    """Means and deviations side by side. The floor keeps the root's gradient finite in a constant channel."""
     return torch.cat([mean, variance.clamp(min=VARIANCE_FLOOR).sqrt()], 1)

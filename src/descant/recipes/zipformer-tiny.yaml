@@ -12,6 +12,8 @@ model:
   front_channels: [8, 16, 32]
   decoder_dim: 96
   joiner_dim: 96
+  # If it is causal: a small corpus has no digital silence, in which the model would otherwise imagine words.
+  tail_frames: 16
 text:
   units: char
 loss:
@@ -50,3 +52,9 @@ average:
   every: 5
 checkpoint:
   every_steps: 200
+with_init:
+  train: {max_steps: 600, validate_every: 200}
+  optimiser: {lr: 0.025}
+  schedule: {warmup_steps: 30}
+  loss: {warmup_steps: 50}
+  augment: {masks_after: 0}

@@ -52,7 +52,8 @@ class Tradeoff:
 
 def check_both_kinds(is_target: np.ndarray) -> None:
     if is_target.all() or not is_target.any():
+        missing = "non-target" if is_target.any() else "target"
         raise DescantError(
-            f"None of the {len(is_target)} trials is a {'non-' * bool(is_target.any())}target trial, so there is no EER.",
+            f"None of the {len(is_target)} trials is a {missing} trial, so there is no EER.",
             "Trials need both pairs of one speaker and pairs of two.",
         )

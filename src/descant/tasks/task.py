@@ -84,7 +84,7 @@ class Task(Protocol):
     def hold_out(
         cls, settings: Any, train: Index, dev: Index | None, share: float, rng: np.random.Generator
     ) -> np.ndarray:
-        """The rows of `train` not to train on. Without `dev` they are validated on, and should be about `share` of all."""
+        """The rows of `train` not to train on. Without `dev` they are validated on, and are about `share` of all."""
         can_validate = cls.predict is not Task.predict and cls.score is not Task.score
         return utterances_to_hold_out(train, share if dev is None and can_validate else 0, rng)
 

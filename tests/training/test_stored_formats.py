@@ -1,0 +1,33 @@
+"""What earlier releases stored still opens."""
+
+import shutil
+
+import pytest
+from runs import TESTS, Job, descant, write_corpus
+
+from descant import load
+from descant.errors import DescantError
+
+# What the release that began the run gave for the steps that were left.
+LOSSES = {3: 3.1337154, 4: 3.1084449}
+
+
+@pytest.fixture
+def paused(tmp_path):
+    run = shutil.copytree(TESTS / "stored" / "format-1", tmp_path / "run")
+    return Job(TESTS / "stored" / "format-1.yaml", write_corpus(tmp_path, "train", 30), run)
+
+
+def test_a_run_of_format_1_decodes_and_goes_on_as_it_would_have(paused):
+    assert load(paused.out).evaluate(paused.train)["utterances"] == 30
+    paused.run(1, "train.stop_at=3")
+    paused.run(1)
+    assert {step: paused.logged("loss")[step] for step in LOSSES} == pytest.approx(LOSSES, rel=1e-4)
+    assert descant("report", paused.out).stdout.strip() == str(paused.out / "report.html")
+
+
+def test_a_later_format_asks_for_an_upgrade(paused):
+    settings = paused.checkpoint(2) / "settings.yaml"
+    settings.write_text(settings.read_text().replace("format: 1", "format: 99"))
+    with pytest.raises(DescantError, match="Upgrade descant"):
+        load(paused.checkpoint(2))
