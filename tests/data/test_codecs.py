@@ -1,9 +1,11 @@
 import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 
+import av
 import numpy as np
 import pytest
-from data_samples import encode_audio, tone, write_audio
+import soundfile
+from data_samples import encode_audio, pitch, tone, write_audio
 
 from descant.data.audio import AudioError, decode, read_audio, read_blocks, whole_file
 from descant.data.codecs import containers, mp3
@@ -61,10 +63,11 @@ def test_m4a_keeps_its_length_and_alignment_in_any_thread(m4a):
             assert np.std(crop - SWEEP[start : start + 8000]) < 0.01
 
 
-def test_a_channel_of_a_container_is_chosen(tmp_path):
+@pytest.mark.parametrize("codec", ["aac", "alac"])
+def test_a_channel_of_a_container_is_chosen(tmp_path, codec):
     pair = np.stack([tone(0.5), tone(0.5, hertz=900)], 1)
-    whole = whole_file(encode_audio(tmp_path / "a.m4a", pair, "alac"))
-    np.testing.assert_allclose(decode(dataclasses.replace(whole, channel=1)).samples, pair[:, 1], atol=1e-4)
+    whole = whole_file(encode_audio(tmp_path / "a.m4a", pair, codec))
+    assert [round(pitch(decode(dataclasses.replace(whole, channel=i)).samples)) for i in (0, 1)] == [440, 900]
 
 
 def test_an_mp3_that_misstates_its_length_is_read_to_the_end(tmp_path):
@@ -72,11 +75,36 @@ def test_an_mp3_that_misstates_its_length_is_read_to_the_end(tmp_path):
     content = write_audio(tmp_path / "a.mp3", loud_then_quiet).read_bytes()
     (tmp_path / "bare.mp3").write_bytes(content[content.index(b"\xff\xf3", 100) :])
     (tmp_path / "joined.mp3").write_bytes(content * 2)
-    for name, seconds in [("a.mp3", 7), ("bare.mp3", 7), ("joined.mp3", 14)]:
+    encode_audio(tmp_path / "plain.mp3", loud_then_quiet, "libmp3lame", write_xing="0", id3v2_version="0")
+    tag = b"ID3\4\0\0" + bytes([0, 1, 0, 0]) + bytes(1 << 14)
+    (tmp_path / "tagged.mp3").write_bytes(tag + (tmp_path / "plain.mp3").read_bytes())
+    for name, seconds in [("a.mp3", 7), ("plain.mp3", 7), ("tagged.mp3", 7), ("bare.mp3", 7), ("joined.mp3", 14)]:
         whole = whole_file(tmp_path / name)
         samples = read_audio(whole, RATE)
         assert len(samples) / RATE == pytest.approx(seconds, abs=0.25)
         np.testing.assert_allclose(stretch(whole, 90001, 999), samples[90001:91000], atol=1e-4)
+
+
+def test_opus_with_uneven_timestamps_is_read(tmp_path):
+    even = encode_audio(tmp_path / "even.opus", SWEEP, "libopus")
+    with av.open(str(even)) as source, av.open(str(tmp_path / "uneven.opus"), "w") as target:
+        track = target.add_stream_from_template(source.streams.audio[0])
+        for packet in filter(lambda packet: packet.size, source.demux()):
+            packet.pts = packet.dts = packet.pts - 240 * (packet.pts > 120000)
+            packet.stream = track
+            target.mux(packet)
+    with pytest.raises(soundfile.LibsndfileError):
+        soundfile.read(tmp_path / "uneven.opus")
+    found = np.concatenate(list(read_blocks(whole_file(tmp_path / "uneven.opus"), RATE, seconds=1)))
+    assert len(found) == pytest.approx(len(SWEEP), abs=100)
+    assert np.std(found - SWEEP[: len(found)]) < 0.05
+
+
+def test_flac_that_was_written_to_a_pipe_is_measured(tmp_path):
+    content = bytearray(write_audio(tmp_path / "a.flac", SWEEP).read_bytes())
+    content[22:26] = bytes(4)  # The count of samples.
+    (tmp_path / "a.flac").write_bytes(content)
+    np.testing.assert_allclose(read_audio(whole_file(tmp_path / "a.flac"), RATE), SWEEP, atol=1e-4)
 
 
 def test_a_long_mp3_stays_open_until_it_changes(tmp_path, monkeypatch):

@@ -41,6 +41,17 @@ def test_a_plain_folder_pairs_audio_with_text(tmp_path, caplog):
     assert "b.TXT, line 1: the line is not UTF-8" in refusal(tmp_path)
 
 
+def test_transcripts_in_another_folder_are_pointed_out(tmp_path, caplog):
+    write_lines(recordings(tmp_path, "audio/a.wav") / "text/a.txt", ["hi"])
+    assert labels(tmp_path) == [("audio/a", "", "")]
+    assert "Move each .txt file" in caplog.text
+
+
+def test_utf8_beside_pcm_is_not_taken_for_cp949(tmp_path):
+    write_lines(write_pcm(tmp_path / "a.pcm").with_suffix(".txt"), ["café"])
+    assert labels(tmp_path) == [("a", "café", "")]
+
+
 def test_sub_folders_name_the_speakers(tmp_path):
     recordings(tmp_path, "corpus/wav/007/day1/a.wav", "corpus/wav/007/day2/a.wav", "corpus/wav/Dev/a.wav")
     assert [u.speaker for u in read(tmp_path)] == ["007", "007", "Dev"]

@@ -105,6 +105,7 @@ def test_common_voice_has_no_quoting_and_lists_durations_apart(table, folder):
         (str(folder / "clips/d.mp3"), '"Never closed'),
         (str(folder / "clips/c.mp3"), 'Say "hi"'),
     ]
+    assert read(write_lines(folder / "tab", ["client_id\tpath\tsentence\tage", 's\tc\t"a\tb"\t']))[0].text == "a\tb"
     write_lines(folder / "clip_durations.tsv", ["clip\tduration[ms]", "c.mp3\t1990"])
     assert [u.duration for u in read(path)] == [1.99, 2, 1.99]
     assert "Give one of its tables" in refusal(folder)

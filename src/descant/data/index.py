@@ -21,7 +21,7 @@ __all__ = ["Index", "Utterance"]
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Raise this when the columns change, or when a reader comes to read the same manifest differently."""
 
 _CHUNK_ROWS = 16384

@@ -9,6 +9,7 @@ import soundfile
 
 from descant.data.codecs import mp3
 from descant.data.codecs.libsndfile import SoundStream
+from descant.data.codecs.ogg import OggStream
 from descant.data.codecs.stream import CONVERT, AudioError, Stream
 
 __all__ = ["AUDIO_SUFFIXES", "AudioError", "Stream", "open_audio"]
@@ -70,8 +71,10 @@ def _open(source: str, file: BinaryIO, stack: ExitStack) -> Stream:
         except AudioError:
             raise _damaged(source, error) from None
     if stream.frames >= _UNKNOWN_FRAMES:
+        if head.startswith(b"fLaC"):  # Written to a pipe.
+            return _open_container(source, file, stack)
         raise AudioError(f"{source} does not state its length; it may be cut short", "Encode the file again.")
-    return stream
+    return OggStream(stream, lambda: _open_container(source, file, stack)) if head.startswith(b"OggS") else stream
 
 
 def _open_container(source: str, file: BinaryIO, stack: ExitStack) -> Stream:

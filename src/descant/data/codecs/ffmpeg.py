@@ -85,6 +85,10 @@ class Decoder:
     def decode(self, packet: av.Packet) -> Iterator[np.ndarray]:
         """Float32 (frames, channels)."""
         for raw in self.raw_frames(packet):
+            if raw.format.name == "fltp" and self.channels <= 2:  # As AAC is. Converting would cost more than decoding.
+                planes = [np.frombuffer(memoryview(plane), np.float32, raw.samples) for plane in raw.planes]
+                yield planes[0][:, None] if self.channels == 1 else np.stack(planes, 1)
+                continue
             raw.pts = None
             for frame in self._to_float.resample(raw):
                 samples = np.frombuffer(memoryview(frame.planes[0]), np.float32, frame.samples * self.channels)

@@ -15,6 +15,7 @@ _PROBE_BYTES = 8192
 _TAG_BYTES = 1024
 _KEPT_BYTES = 1 << 20
 _PADDING_BIT = 2
+_MAX_DOUBT_FRAMES = 3
 _XING = re.compile(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....(....)", re.DOTALL)
 
 _kept = threading.local()
@@ -31,7 +32,11 @@ def length_is_known(file: BinaryIO) -> bool:
     headers = (head[:2] + bytes([head[2] & ~_PADDING_BIT | padding]) for padding in (0, _PADDING_BIT))
     header = re.compile(b"|".join(map(re.escape, headers)))
     probes = (_read_at(file, first + (size - first) * third // 3, _PROBE_BYTES) for third in range(3))
-    return all(_has_constant_bit_rate(probe, header) for probe in probes)
+    sizes = np.concatenate([_frame_sizes(probe, header) for probe in probes])
+    if not sizes.all() or np.ptp(sizes) > 1:
+        return False
+    # At a constant bit rate the guess counts the tag as audio, and takes every frame to be padded as the first is.
+    return bool(first + np.ptp(sizes) * size / sizes[0] <= _MAX_DOUBT_FRAMES * sizes[0])
 
 
 @contextmanager
@@ -55,10 +60,10 @@ def _after_tag(file: BinaryIO) -> int:
     return 10 + sum(byte << shift for byte, shift in zip(head[6:], (21, 14, 7, 0), strict=False))
 
 
-def _has_constant_bit_rate(probe: bytes, header: re.Pattern[bytes]) -> bool:
-    """Whether this frame header recurs evenly, all through the probe."""
+def _frame_sizes(probe: bytes, header: re.Pattern[bytes]) -> np.ndarray:
+    """The bytes from each such header to the next; [0] unless they fill the probe."""
     gaps = np.diff([found.start() for found in header.finditer(probe)])
-    return len(gaps) > 0 and bool(np.ptp(gaps) <= 1 and gaps.sum() + 3 * gaps[0] >= len(probe))
+    return gaps if len(gaps) and gaps.sum() + 3 * gaps[0] >= len(probe) else np.zeros(1)
 
 
 def _read_at(file: BinaryIO, offset: int, count: int) -> bytes:

@@ -30,11 +30,12 @@ def split(text: str, separator: str) -> list[str] | None:
 def rows(
     lines: Iterator[Line], separator: str, width: int, *, quoted: bool
 ) -> Iterator[tuple[Place, list[str]] | ManifestError]:
-    """The rows of a table with `width` columns. Unless it is `quoted`, quotation marks are part of the text."""
+    """The rows of a table with `width` columns. Unless it is `quoted`, only a row that is too wide has quoting."""
     ahead: deque[Line] = deque()
     while line := ahead.popleft() if ahead else next(lines, None):
         place, text = line
-        cells = split(text, separator) if quoted else list(map(_unescaped, text.split(separator)))
+        is_bare = not quoted and text.count(separator) < width
+        cells = list(map(_unescaped, text.split(separator))) if is_bare else split(text, separator)
         if cells is None:
             ahead.extend(itertools.islice(lines, MAX_LINES_IN_A_ROW - len(ahead)))
             cells = _continued(text, ahead, separator)
@@ -54,7 +55,7 @@ def rows(
 
 def _continued(text: str, ahead: deque[Line], separator: str) -> list[str] | None:
     """The cells of a row with line breaks in a cell, taking its lines from `ahead`. A second audio file ends it."""
-    naming_audio = bool(AUDIO_FILE.search(text))
+    naming_audio = 1 if AUDIO_FILE.search(text) else 0
     for count, (_, more) in enumerate(ahead, 1):
         naming_audio += bool(AUDIO_FILE.search(more))
         if naming_audio > 1:

@@ -25,11 +25,14 @@ def recognises(sample: Sample) -> bool:
 
 def read(manifest: Manifest, sample: Sample) -> Iterator[Entry | ManifestError]:
     listings = []
+    stray_texts: set[str] = set()
     for found in walk(manifest, sample.path):
         if isinstance(found, ManifestError):
             yield found
         elif found.audio or _chapters(found):
             listings.append(found)
+        elif not found.is_voxceleb:
+            stray_texts.update(found.texts)
     if not listings:
         raise ManifestError(Place(sample.path), "the folder holds no audio files", _suggestion(sample.path))
     has_text = any(_chapters(each) or any(_text_file(each, stem) for stem in each.audio) for each in listings)
@@ -45,15 +48,28 @@ def read(manifest: Manifest, sample: Sample) -> Iterator[Entry | ManifestError]:
                 yield _entry(manifest, listing.folder / name, text_file, prefix + stem, speaker)
             else:
                 untranscribed.append(f"{listing.folder.name}/{name}")
+    for cause, remedy in (
+        _doubts(sample.path, untranscribed) if has_text else _hints(sample.path, listings, stray_texts)
+    ):
+        yield ManifestError(Place(sample.path), cause, remedy, is_warning=True)
+
+
+def _doubts(root: Path, untranscribed: list[str]) -> Iterator[tuple[str, str]]:
+    """Causes and remedies, for a folder with transcripts."""
     if untranscribed:
         cause = f"{len(untranscribed)} recording(s) have no transcript, and are not used: {list_some(untranscribed, 3)}"
-        yield ManifestError(Place(sample.path), cause, "Put a .txt file of the same name beside each.", is_warning=True)
-    if has_text and any(sample.path.glob(f"{_KSPON}0?")):
-        cause = "KsponSpeech's numbered folders hold its dev set too"
-        yield ManifestError(Place(sample.path), cause, "Give train.trn to leave that out.", is_warning=True)
-    if not has_text and unsupported.manifests_in(sample.path):
-        cause = "no recording has a .txt file beside it, so there are no transcripts"
-        yield ManifestError(Place(sample.path), cause, _suggestion(sample.path), is_warning=True)
+        yield cause, "Put a .txt file of the same name beside each."
+    if any(root.glob(f"{_KSPON}0?")):
+        yield "KsponSpeech's numbered folders hold its dev set too", "Give train.trn to leave that out."
+
+
+def _hints(root: Path, listings: list[Listing], stray_texts: set[str]) -> Iterator[tuple[str, str]]:
+    """Causes and remedies, for a folder whose transcripts seem to be elsewhere."""
+    cause = "no recording has a .txt file beside it, so there are no transcripts"
+    if any(not stray_texts.isdisjoint(listing.audio) for listing in listings):
+        yield cause, "Move each .txt file into the folder of its recording."
+    elif unsupported.manifests_in(root):
+        yield cause, _suggestion(root)
 
 
 def _suggestion(folder: Path) -> str:

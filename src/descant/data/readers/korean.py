@@ -14,7 +14,7 @@ NAME = "KsponSpeech .trn lists; KoSpeech transcripts"
 
 _PATH = rf"([^\t]*?(?:{'|'.join(map(re.escape, AUDIO_SUFFIXES))}))"
 _TRN = re.compile(rf"{_PATH}\s*::(.*)", re.IGNORECASE)
-_KOSPEECH = re.compile(rf"{_PATH}\t([^\t]*)(\t[\d ]*)?", re.IGNORECASE)
+_KOSPEECH = re.compile(rf"{_PATH} *\t([^\t]*)(\t[\d ]*)?\t*", re.IGNORECASE)
 
 
 def recognises(sample: Sample) -> bool:

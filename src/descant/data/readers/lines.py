@@ -45,11 +45,12 @@ def checked(place: Place, line: str) -> Line | ManifestError:
     return ManifestError(place, cause, 'Save the file as UTF-8 (in a spreadsheet, as "CSV UTF-8").')
 
 
-def from_cp949(line: str) -> str:
-    """The line's bytes read as CP949, if they are not Korean in UTF-8 and are so in that."""
-    if is_unicode(line) and (line.isascii() or max(line) > "\u07ff"):
+def from_cp949(place: Place, line: str) -> str:
+    """The line's bytes read as CP949, if they are not UTF-8 and are that."""
+    # A syllable can pass for a two-byte UTF-8 character (천 for õ), which KsponSpeech has no use for.
+    is_kspon = "KsponSpeech" in line or "KsponSpeech" in place.file.name
+    if is_unicode(line) and not (is_kspon and "\x80" <= max(line) <= "\u07ff"):
         return line
-    # A CP949 syllable can pass for a two-byte UTF-8 character (천 for õ), but never for Hangul, which takes three.
     try:
         return line.encode(errors="surrogateescape").decode("cp949")
     except UnicodeError:

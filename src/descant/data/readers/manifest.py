@@ -66,7 +66,7 @@ class Manifest:
         """The lines that are not blank, without surrounding spaces. With `cp949` they may be in that, too."""
         for place, line in self.raw_lines(file, watch=watch):
             if line := line.strip(" \t"):
-                yield checked(place, from_cp949(line) if cp949 else line)
+                yield checked(place, from_cp949(place, line) if cp949 else line)
 
     def whole_text(self, file: Path, *, cp949: bool = False, watch: bool = True) -> str:
         """A transcript in a file of its own, with its lines joined by spaces."""
@@ -141,7 +141,7 @@ class Manifest:
         return (
             (self.find_root(inputs["probes"]) or self._default_root()) == inputs["root"]
             and all(_signature(file) == old for file, old in inputs["files"].items())
-            and all(_contents(folder) == old for folder, old in inputs.get("contents", {}).items())
+            and all(_contents(folder) == old for folder, old in inputs["contents"].items())
         )
 
     def _default_root(self) -> str:

@@ -24,8 +24,8 @@ def read(manifest: Manifest, sample: Sample) -> Iterator[Entry | ManifestError]:
 def _flattened(record: Record) -> Record:
     """With SpeechBrain's `length` and its `wav: {file, start, stop}` as ordinary columns."""
     fields = dict(record.fields)
-    if "spk_id" in fields or "wav" in fields:
-        fields.setdefault("duration", fields.get("length"))
+    if "wav" in record and "length" in record:
+        fields.setdefault("duration", record.number("length"))
     audio = columns_among(tuple(fields)).get("audio")
     if audio and isinstance(fields[audio.name], dict):
         part = record.child(audio.name)
