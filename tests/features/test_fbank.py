@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from descant.features.fbank import PADDING, Fbank, FeatureSettings
+from descant.features.speaker_fbank import CentredFbank
 
 
 def kaldi_fbank(samples, settings):
@@ -66,3 +67,11 @@ def test_stores_nothing_and_reads_no_values():
     features, _ = fbank(torch.empty(3, 1600, device="meta"), torch.empty(3, dtype=torch.long, device="meta"))
     assert features.shape == (3, 10, 80)
     assert not fbank.state_dict()
+
+
+def test_kaldis_filterbank_for_speakers_loses_each_rows_own_mean():
+    audio, lengths = torch.randn(2, 4000, generator=torch.Generator().manual_seed(0)), torch.tensor([4000, 1600])
+    features, frames = CentredFbank(FeatureSettings())(audio, lengths)
+    alone = Fbank(FeatureSettings())(audio[1:, :1600], lengths[1:])[0][0]
+    torch.testing.assert_close(features[1, : frames[1]], alone - alone.mean(0), rtol=0, atol=1e-4)
+    assert not features[1, frames[1] :].any()

@@ -1,19 +1,31 @@
-"""Log-mel filterbanks in decibels, as SpeechBrain computes them, less each utterance's mean."""
+"""A speaker model's features: log-mel filterbanks, SpeechBrain's or Kaldi's, less each utterance's mean."""
+
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from descant.features.fbank import HOP_MS, WINDOW_MS, Count, FeatureSettings, without_autocast
+from descant.features.fbank import HOP_MS, WINDOW_MS, Count, Fbank, FeatureSettings, without_autocast
 from descant.features.padding import valid_positions
 
 MIN_ENERGY = 1e-10
 RANGE_DB = 80
 
 
+class SpeakerFeatureSettings(FeatureSettings):
+    filterbank: Literal["speechbrain", "kaldi"] = "speechbrain"
+    """Whose filterbank. sherpa-onnx computes only Kaldi's exactly, so choose that for a model that is to run there."""
+
+
+class CentredFbank(Fbank):
+    def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        return _centred(*super().forward(audio, lengths))
+
+
 class SpeakerFbank(nn.Module):
-    """Features of a padded batch. Each row gets the values that it would get alone."""
+    """SpeechBrain's, in decibels. Each row of a padded batch gets the values that it would get alone."""
 
     window: Tensor
     filters: Tensor
@@ -31,10 +43,7 @@ class SpeakerFbank(nn.Module):
 
     def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Audio (N, samples) and lengths (N,) to float32 features (N, T, bins), padded with zeros, and lengths."""
-        decibels, frames = self.decibels(audio, lengths)
-        valid = valid_positions(frames, decibels.shape[1])[..., None]
-        mean = decibels.where(valid, 0).sum(1, keepdim=True) / frames[:, None, None]
-        return (decibels - mean).where(valid, 0), frames
+        return _centred(*self.decibels(audio, lengths))
 
     def decibels(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """The same before the mean is removed."""
@@ -47,6 +56,12 @@ class SpeakerFbank(nn.Module):
         energies = energies.where(valid_positions(frames, energies.shape[1])[..., None], 0)
         decibels = 10 * energies.clamp(min=MIN_ENERGY).log10()
         return torch.maximum(decibels, decibels.amax((1, 2), keepdim=True) - RANGE_DB), frames
+
+
+def _centred(features: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
+    valid = valid_positions(frames, features.shape[1])[..., None]
+    mean = features.where(valid, 0).sum(1, keepdim=True) / frames[:, None, None]
+    return (features - mean).where(valid, 0), frames
 
 
 def _mel_filters(settings: FeatureSettings, fft_size: int) -> Tensor:

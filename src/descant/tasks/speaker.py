@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from bisect import bisect_left
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from descant.data.index import Index, Utterance
 from descant.data.trials import Trials, draw_trials, find_trials
 from descant.errors import DescantError
 from descant.features.settings import AugmentSettings, Share
-from descant.features.speaker_fbank import SpeakerFbank
+from descant.features.speaker_fbank import CentredFbank, SpeakerFbank, SpeakerFeatureSettings
 from descant.features.specaugment import spec_augment
 from descant.kernels.ecapa.trial import usable_functions
 from descant.models.ecapa import Ecapa, EcapaSettings
@@ -57,6 +58,7 @@ class ScoringSettings(Settings):
 
 
 class SpeakerSettings(TaskSettings):
+    features: SpeakerFeatureSettings = SpeakerFeatureSettings()
     augment: SpeakerAugmentSettings = SpeakerAugmentSettings()
     model: EcapaSettings = EcapaSettings()
     loss: MarginSettings = MarginSettings()
@@ -70,8 +72,9 @@ class TooShort(AudioError):
 class SpeakerModel(nn.Module):
     def __init__(self, settings: SpeakerSettings, classes: int) -> None:
         super().__init__()
-        self.fbank = SpeakerFbank(settings.features)
-        self.encoder = Ecapa(settings.model, settings.features.mel_bins)
+        features = settings.features
+        self.fbank = CentredFbank(features) if features.filterbank == "kaldi" else SpeakerFbank(features)
+        self.encoder = Ecapa(settings.model, features.mel_bins)
         self.classifier = MarginSoftmax(settings.model.embedding_dim, classes)
 
 
@@ -104,7 +107,7 @@ class Speaker(Task):
         digest = hashlib.sha256(json.dumps([list(self._speakers), self._speeds]).encode()).hexdigest()
         self.vocabulary = f"{len(self._speakers)} speakers at {len(self._speeds)} speeds, fingerprint {digest[:16]}"
         self.model = SpeakerModel(settings, len(self._speakers) * len(self._speeds))
-        self.min_samples = max(1, (settings.model.min_frames - 1) * self.model.fbank.hop_samples)
+        self.min_samples = bisect_left(range(2**31), settings.model.min_frames, lo=1, key=self.model.fbank.frames)
 
     def move_to(self, device: torch.device) -> None:
         self.model.to(device)
