@@ -2,33 +2,50 @@
 
 import json
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from descant.tasks.recognition import RecognitionSettings
+from descant.tasks.speaker import SpeakerSettings
+from descant.tasks.task import TaskSettings
 from descant.training.recipe import TrainerSettings
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 MARK = "<!-- The rest is written by scripts/document_settings.py. -->\n"
 HEADING = "| Setting | Default | Meaning |\n|---|---|---|"
 
+Row = tuple[str, str]
+"""A setting's section, and its line."""
 
-def rows(kind: type[BaseModel], prefix: str = "") -> Iterator[str]:
+
+def rows(kind: type[BaseModel], section: str = "") -> Iterator[Row]:
     for name, field in kind.model_fields.items():
+        name = f"{section}.{name}".lstrip(".")
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield f"\n### {name}\n\n{HEADING}"
-            yield from rows(field.annotation, f"{name}.")
-        else:
-            default = json.dumps(to_jsonable_python(field.default)).replace('"', "")
-            yield f"| `{prefix}{name}` | {default} | {' '.join((field.description or '').split())} |"
+            yield from rows(field.annotation, name)
+            continue
+        default = json.dumps(to_jsonable_python(field.default)).replace('"', "")
+        choices = f" One of {', '.join(get_args(field.annotation))}." if get_origin(field.annotation) is Literal else ""
+        yield section, f"| `{name}` | {default} | {' '.join((field.description or '').split())}{choices} |"
+
+
+def chapter(title: str, chosen: list[Row]) -> Iterator[str]:
+    yield f"\n## {title}"
+    for section, members in groupby(chosen, key=lambda row: row[0]):
+        yield f"\n### {section}\n\n{HEADING}" if section else f"\n{HEADING}"
+        yield from (line for _, line in members)
 
 
 def current_page() -> str:
-    introduction = PAGE.read_text("utf-8").partition(MARK)[0]
-    lines = ["\n## Of every task\n", HEADING, *rows(TrainerSettings), "\n## Of recognition", *rows(RecognitionSettings)]
-    return introduction + MARK + "\n".join(lines) + "\n"
+    common = [*rows(TrainerSettings), *rows(TaskSettings)]
+    lines = list(chapter("Of every task", common))
+    for title, kind in {"Of recognition": RecognitionSettings, "Of speakers": SpeakerSettings}.items():
+        lines += chapter(title, [row for row in rows(kind) if row not in common])
+    return PAGE.read_text("utf-8").partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
 
 
 if __name__ == "__main__":

@@ -1,22 +1,43 @@
-import json
 import re
 import runpy
 import shlex
+import shutil
 from pathlib import Path
 
-from runs import descant, read_lines, write_lines
+import pytest
+from runs import Job, descant, read_lines, write_lines
+
+from descant.settings import field_names
+from descant.tasks.recognition import RecognitionSettings
+from descant.tasks.speaker import SpeakerSettings
+from descant.training.recipe import TrainerSettings
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The examples of these work on a training loop's own objects, and are run by the tests of what they show.
+FRAGMENTS = ("batches.md", "transducer.md")
+SHORT_TRAINING = ["train.max_steps=1", "batch.seconds=4", "batch.per_step=1", "--cpu-procs", "1"]
 
 
-def blocks(page, language):
-    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / "docs" / page).read_text())
+def blocks(page):
+    return re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page.read_text())
 
 
 def test_the_settings_page_is_current_and_explains_every_setting():
     page = runpy.run_path(str(ROOT / "scripts" / "document_settings.py"))["current_page"]()
     assert page == (ROOT / "docs" / "settings.md").read_text(), "run scripts/document_settings.py"
-    assert not re.findall(r"(?m)^\| `\w+\.\w+` .*\|  \|$", page)
+    assert not re.findall(r"(?m)^\| `[\w.]+` .*\|  \|$", page)
+
+
+def test_the_settings_that_pages_name_exist():
+    known = {name for kind in (TrainerSettings, RecognitionSettings, SpeakerSettings) for name in field_names(kind)}
+    sections = "|".join({name.partition(".")[0] for name in known if "." in name})
+    named = {name for page in PAGES for name in re.findall(rf"`((?:{sections})\.[a-z_.]+)[`=]", page.read_text())}
+    files = {name for name in named if name.endswith((".py", ".onnx", ".tsv", ".jsonl", ".trn"))}
+    members = {"batch.ids", "batch.tokens", "batch.lengths", "batch.weights"}
+    subsections = {name.rpartition(".")[0] for name in known}
+    assert len(named) > 100
+    assert named - known - files - members - subsections == set()
 
 
 def test_the_troubleshooting_page_quotes_messages_that_exist():
@@ -28,21 +49,55 @@ def test_the_troubleshooting_page_quotes_messages_that_exist():
 
 
 def test_links_lead_somewhere():
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
-        for target in re.findall(r"\]\(([\w/-]+\.md)", page.read_text()):
-            assert (page.parent / target).exists(), (page, target)
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\(([\w/-]+\.md)?(?:#([\w-]+))?\)", page.read_text()):
+            headings = re.findall(r"(?m)^#+ (.*)", (page.parent / file if file else page).read_text())
+            anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            assert anchor in ["", *anchors], (page, file, anchor)
 
 
-def test_the_example_task_learns(tones, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("who.py").write_text(blocks("own-task.md", "python")[0])
-    Path("who.yaml").write_text(blocks("own-task.md", "yaml")[0])
-    for name in ("train.jsonl", "dev.jsonl"):
-        lines = read_lines(tones / name)
-        write_lines(
-            Path(name),
-            [{"audio_filepath": str(tones / line["audio_filepath"]), "speaker": line["text"]} for line in lines],
-        )
-    train, evaluate = (shlex.split(line)[1:] for line in blocks("own-task.md", "sh")[0].splitlines())
-    descant(*train)
-    assert json.loads(descant(*evaluate, "--json").stdout) == {"error": 0}
+@pytest.fixture(scope="session")
+def stand_ins(tones, tmp_path_factory, undisturbed_zipformer, undisturbed_ecapa):
+    """The files and finished runs that the pages' examples name."""
+    folder = tmp_path_factory.mktemp("docs")
+    for name, source in {"train": "train", "dev": "dev", "test": "dev", "noise": "noise"}.items():
+        lines = read_lines(tones / f"{source}.jsonl")
+        absolute = [line | {"audio_filepath": str(tones / line["audio_filepath"])} for line in lines]
+        write_lines(folder / f"{name}.jsonl", absolute)
+    (folder / "recordings").mkdir()
+    table = ["path,text"]
+    for number, line in enumerate(read_lines(folder / "dev.jsonl")):
+        shutil.copy(line["audio_filepath"], folder / f"recordings/{number}.wav")
+        (folder / f"recordings/{number}.txt").write_text(line["text"])
+        table.append(f"recordings/{number}.wav,{line['text']}")
+    (folder / "recordings.csv").write_text("\n".join(table))
+    (folder / "trials.txt").write_text("1 dev-0.wav dev-3.wav\n0 dev-0.wav dev-1.wav\n")
+    for name, number in {"a": 0, "b": 1}.items():
+        shutil.copy(tones / f"dev-{number}.wav", folder / f"{name}.wav")
+    shutil.copytree(undisturbed_zipformer.out, folder / "runs/asr")
+    shutil.copytree(undisturbed_ecapa.out, folder / "runs/speakers")
+    causal = Job(tones / "zipformer-clean.yaml", folder / "train.jsonl", folder / "runs/streaming")
+    causal.run(1, "model.causal=true", "train.max_steps=1", "train.hold_out=0")
+    return folder
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if "```sh" in page.read_text() and page.name not in FRAGMENTS],
+    ids=lambda page: page.name,
+)
+def test_the_examples_run(page, stand_ins, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "here"))
+    scope = {}
+    for language, code in blocks(page):
+        if file := re.match(r"# (\w+\.\w+)\n", code):
+            Path(file[1]).write_text(code)
+        elif language == "python":
+            exec(code, scope)
+        elif language == "sh":
+            for program, *arguments in (shlex.split(line, comments=True) for line in code.splitlines()):
+                assert program == "descant"
+                is_preset = arguments[0] == "train" and not arguments[1].endswith(".yaml")
+                output = descant(*arguments, *SHORT_TRAINING * is_preset).stdout
+    if page.name == "own-task.md":
+        assert output.split() == ["error", "0.00"], "the example task learns"
