@@ -112,12 +112,14 @@ def test_f17_transcribe_converts_audio_and_goes_on_after_a_bad_file(learned, ton
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     assert [(line["audio"], line["text"]) for line in lines] == [
         (str(files[0]), "l"),
+        (str(files[1]), ""),
         (str(files[2]), "m"),
         (str(files[3]), ""),
     ]
     (word,) = lines[0]["words"]
     assert 0 <= word["start"] < word["end"] <= 1
     assert 0 < word["confidence"] <= 1
+    assert ["error" in line for line in lines] == [False, True, False, False]
     assert "absent.wav" in result.stderr
 
 
@@ -136,10 +138,10 @@ def test_f33_a_transcript_does_not_depend_on_its_batch(learned, tones, tmp_path)
 
 
 @pytest.mark.parametrize(
-    "samples", [np.zeros((2, 800)), np.full(800, np.nan), np.zeros(800, np.int32), np.zeros(200 * 16000)]
+    "samples", [np.zeros((2, 800)), np.full(800, np.nan), np.zeros(800, np.int32)]
 )
 def test_samples_that_cannot_be_transcribed_are_refused(learned, samples):
-    with pytest.raises(DescantError, match=r"Cannot transcribe|at most 180 s"):
+    with pytest.raises(DescantError, match="Cannot use"):
         api.load(learned).transcribe(samples)
 
 

@@ -2,35 +2,95 @@
 
 import sys
 from dataclasses import asdict
-from typing import Annotated
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
-from descant.cli.options import Beam, Device, Json, Method, Model, TrustTask, print_json, search_overrides
+from descant.cli.decoding import ChunkFrames, Head, LeftFrames, decoding_overrides
+from descant.cli.options import Beam, Device, Json, Method, Model, TrustTask, json_line, search_overrides
 from descant.errors import DescantError
-from descant.messages import printable
+from descant.messages import list_some, printable
+
+if TYPE_CHECKING:
+    from descant.tasks.transcript import Transcript
+
+
+class Format(StrEnum):
+    TXT = "txt"
+    JSON = "json"
+    SRT = "srt"
+    VTT = "vtt"
 
 
 def transcribe(
     model: Model,
-    audio: Annotated[list[str], Argument(help="WAV, FLAC, Opus or MP3 files.")],
+    audio: Annotated[list[str], Argument(help="Audio files of any length, or folders of them.")],
     json: Json = False,
+    form: Annotated[Format | None, Option("--format", case_sensitive=False, help="Default: txt.")] = None,
+    out: Annotated[Path | None, Option(help="A folder that gets a file for each recording.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace files that --out already holds.")] = False,
+    stream: Annotated[bool, Option("--stream", help="Feed a causal model piece by piece, as in live use.")] = False,
     method: Method = None,
     beam: Beam = None,
+    head: Head = None,
+    chunk_frames: ChunkFrames = None,
+    left_frames: LeftFrames = None,
     device: Device = None,
     trust_task: TrustTask = False,
 ) -> None:
     """Write a line of text for each file; with several files, each line starts with the path and a tab."""
     from descant import api
+    from descant.api.recordings import find_recordings, output_paths
 
-    loaded = api.load(model, search_overrides(method, beam), device=device, trust_task=trust_task)
-    status = 0
-    for path, result in zip(audio, loaded.transcribe_files(audio), strict=True):
+    found = find_recordings(audio)
+    paths = [path for path, error in found if error is None]
+    form = _choose_format(form, json, len(paths) > 1 and out is None)
+    targets = output_paths(audio, paths, out, f".{form}") if out else {}
+    if not overwrite and (taken := [str(target) for target in targets.values() if target.exists()]):
+        raise DescantError(f"{out} already holds {list_some(taken, 3)}.", "Choose another --out, or pass --overwrite.")
+    overrides = search_overrides(method, beam) | decoding_overrides(head, chunk_frames, left_frames)
+    loaded = api.load(model, overrides, device=device, trust_task=trust_task)
+    results, status = loaded.transcribe_each(paths, stream), 0
+    named = form == Format.TXT and (len(audio) > 1 or paths != audio)
+    for path, error in found:
+        result = error or next(results)
         if isinstance(result, DescantError):
             print(f"Error: {printable(str(result), keep_lines=True)}", file=sys.stderr)
             status = result.exit_status
-        elif json:
-            print_json({"audio": path, **asdict(result)})
+            if form == Format.JSON and not out:
+                print(json_line({"audio": path, "text": "", "words": [], "error": result.problem}), flush=True)
+        elif out:
+            _save(targets[path], _render(form, path, result))
         else:
-            print(f"{printable(path)}\t" * (len(audio) > 1) + printable(result.text))
+            print(f"{printable(path)}\t" * named + _render(form, path, result), end="", flush=True)
     raise Exit(status)
+
+
+def _choose_format(form: Format | None, json: bool, several_printed: bool) -> Format:
+    if json and form not in (None, Format.JSON):
+        raise DescantError(f"Both --json and --format {form} are given.", "Leave one out.")
+    if several_printed and form in (Format.SRT, Format.VTT):
+        raise DescantError("Each recording's subtitles need a file of their own.", "Name a folder with --out.")
+    return form or (Format.JSON if json else Format.TXT)
+
+
+def _render(form: Format, path: str, transcript: "Transcript") -> str:
+    from descant.data.audio import whole_file
+    from descant.tasks.subtitles import to_srt, to_vtt
+
+    if form == Format.TXT:
+        return printable(transcript.text) + "\n"
+    if form == Format.JSON:
+        return json_line({"audio": path, **asdict(transcript)}) + "\n"
+    return (to_srt if form == Format.SRT else to_vtt)(transcript, whole_file(path).duration)
+
+
+def _save(target: Path, text: str) -> None:
+    from descant.files import explain_write_errors, write_whole
+
+    with explain_write_errors(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(target, text)
+    print(printable(str(target)), flush=True)

@@ -1,27 +1,63 @@
 """Running a task over utterances, in batches of similar length."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import torch
 
 from descant import pulse
-from descant.data.audio import AudioError, read_audio
+from descant.data.audio import AudioError, read_audio, read_blocks
 from descant.data.batch import pad_batch
 from descant.data.index import Utterance
 from descant.data.pool import look_ahead
 from descant.errors import DescantError
+from descant.tasks.long_cutting import Piece, cut
+from descant.tasks.long_joining import join
+from descant.tasks.recognition import Recognition
 from descant.tasks.task import Task
+from descant.tasks.transcript import Transcript
 
 # Attention needs memory in proportion to the square of the length: about 5 GB at this limit.
 MAX_SECONDS = 180.0
 BATCH_SECONDS = {"cpu": 100.0, "cuda": 600.0}
 READERS = 4
+BATCHES_SORTED_TOGETHER = 3
+
+Item = TypeVar("Item")
 
 
-def batch_rows(utterances: Sequence[Utterance], seconds: float) -> list[list[int]]:
+class PieceLimits(NamedTuple):
+    """A recogniser hears up to `whole` seconds at once, and anything longer in pieces of up to `piece` seconds."""
+
+    whole: float
+    piece: float
+
+    @classmethod
+    def suiting(cls, longest_seconds: float | None) -> "PieceLimits":
+        """For a model whose longest training utterance lasted so long."""
+        if longest_seconds is None:
+            # The utterances of the usual test sets stay whole, and nearly any model copes with such pieces.
+            return cls(36.0, 8.0)
+        return cls(min(max(1.8 * longest_seconds, 8.0), 60.0), min(max(1.25 * longest_seconds, 4.0), 25.0))
+
+
+def in_groups(items: Iterable[Item], seconds: Callable[[Item], float], device: torch.device) -> Iterator[list[Item]]:
+    """Consecutive items, just enough at a time to be sorted into batches with little padding."""
+    group: list[Item] = []
+    total = 0.0
+    for item in items:
+        if group and total + seconds(item) > BATCHES_SORTED_TOGETHER * BATCH_SECONDS[device.type]:
+            yield group
+            group, total = [], 0.0
+        group.append(item)
+        total += seconds(item)
+    if group:
+        yield group
+
+
+def batch_rows(utterances: Sequence[Utterance | Piece], seconds: float) -> list[list[int]]:
     """Positions in `utterances`, longest first, in batches of at most `seconds` of padded audio or one utterance."""
     batches: list[list[int]] = []
     for row in sorted(range(len(utterances)), key=lambda row: -utterances[row].duration):
@@ -56,6 +92,23 @@ def predict_waveforms(task: Task, waveforms: Sequence[np.ndarray], device: torch
     return predictions
 
 
+def transcribe_in_pieces(
+    task: Recognition, blocks: Iterable[np.ndarray], sample_rate: int, device: torch.device, piece_seconds: float
+) -> Transcript:
+    """One recording of any length, given as consecutive blocks of samples."""
+
+    def heard() -> Iterator[tuple[Piece, Transcript]]:
+        for pieces in in_groups(cut(blocks, sample_rate, piece_seconds), lambda piece: piece.duration, device):
+            found: dict[int, Transcript] = {}
+            for rows in batch_rows(pieces, BATCH_SECONDS[device.type]):
+                waveforms = [pieces[row].samples for row in rows]
+                found.update(zip(rows, predict_waveforms(task, waveforms, device), strict=True))
+                pulse.beat()
+            yield from ((piece, found[row]) for row, piece in enumerate(pieces))
+
+    return join(heard())
+
+
 def predict(
     task: Task,
     utterances: Sequence[Utterance],
@@ -63,14 +116,20 @@ def predict(
     sample_rate: int,
     device: torch.device,
     before_batch: Callable[[list[int]], None] = lambda rows: None,
+    longest_seconds: float | None = None,
 ) -> Iterator[tuple[int, Any]]:
     """(position, prediction) for each row of `batches`. An unreadable utterance has its AudioError instead.
 
-    Each batch is read while the one before it is decoded.
+    Each batch is read while the one before it is decoded. A recogniser hears long utterances in pieces, which suit
+    `longest_seconds`, the longest that it was trained on.
     """
+    limits = PieceLimits.suiting(longest_seconds)
 
-    def read(row: int) -> np.ndarray | AudioError:
+    def read(row: int) -> np.ndarray | AudioError | None:
+        """None for an utterance that is too long to be read at once."""
         try:
+            if isinstance(task, Recognition) and utterances[row].duration > limits.whole:
+                return None
             check_length(utterances[row].id, utterances[row].duration)
             return read_audio(utterances[row], sample_rate)
         except AudioError as error:
@@ -78,10 +137,18 @@ def predict(
         finally:
             pulse.beat()
 
+    def in_pieces(row: int) -> Transcript | AudioError:
+        blocks = read_blocks(utterances[row], sample_rate)
+        try:
+            return transcribe_in_pieces(cast(Recognition, task), blocks, sample_rate, device, limits.piece)
+        except AudioError as error:
+            return error
+
     with ThreadPoolExecutor(READERS) as readers:
         for rows, reads in look_ahead(((rows, readers.map(read, rows)) for rows in batches), 1):
             loaded = dict(zip(rows, reads, strict=True))
             before_batch(rows)
             yield from ((row, error) for row, error in loaded.items() if isinstance(error, AudioError))
-            if waveforms := {row: audio for row, audio in loaded.items() if not isinstance(audio, AudioError)}:
+            yield from ((row, in_pieces(row)) for row, audio in loaded.items() if audio is None)
+            if waveforms := {row: audio for row, audio in loaded.items() if isinstance(audio, np.ndarray)}:
                 yield from zip(waveforms, predict_waveforms(task, list(waveforms.values()), device), strict=True)

@@ -1,0 +1,29 @@
+"""A model as ONNX files."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from descant.cli.decoding import ChunkFrames, Head, LeftFrames, decoding_overrides
+from descant.cli.options import Model, TrustTask
+from descant.messages import printable
+
+
+def export(
+    model: Model,
+    out: Annotated[Path, Option(help="A new folder for the files.")],
+    int8: Annotated[bool, Option("--int8", help="Also write *.int8.onnx, with weights of 8 bits.")] = False,
+    check: Annotated[list[Path] | None, Option(help="A recording to check the export on too. May be repeated.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier export in --out.")] = False,
+    head: Head = None,
+    chunk_frames: ChunkFrames = None,
+    left_frames: LeftFrames = None,
+    trust_task: TrustTask = False,
+) -> None:
+    """Write ONNX files that sherpa-onnx loads, once they are shown to agree with the model."""
+    from descant import api
+
+    loaded = api.load(model, decoding_overrides(head, chunk_frames, left_frames), device="cpu", trust_task=trust_task)
+    for path in loaded.export(out, int8=int8, check=check or (), overwrite=overwrite):
+        print(printable(str(path)))

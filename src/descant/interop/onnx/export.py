@@ -1,0 +1,116 @@
+"""Writing a model's graphs into a folder, and judging them."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from descant.errors import RunFailure
+from descant.interop.onnx.checks import (
+    PROBE_SECONDS,
+    Comparison,
+    compare_recogniser,
+    compare_speaker,
+    probe_name,
+    probes,
+)
+from descant.interop.onnx.graphs import FLOAT_SUFFIX, INT8_SUFFIX, RUNTIME_ERRORS, Graph, write_int8
+from descant.interop.onnx.recognisers import recogniser_graphs, streams
+from descant.interop.onnx.speakers import is_exact_in_sherpa, speaker_graphs
+from descant.tasks.recognition import Recognition
+from descant.tasks.speaker import Speaker
+from descant.tasks.stream_end import silent_samples
+from descant.text.sherpa import sherpa_difference, sherpa_pieces
+from descant.text.token_table import write_token_table
+from descant.text.units import TABLE_FILE
+
+logger = logging.getLogger(__name__)
+
+# Measured errors are about 1e-6 in float32, and up to 0.05 with int8, where a scrambled layer gives 0.3 and more.
+TOLERANCE = {FLOAT_SUFFIX: 1e-3, INT8_SUFFIX: 0.15}
+
+Recordings = Mapping[str, np.ndarray]
+Compare = Callable[[Sequence[np.ndarray]], list[Comparison]]
+
+
+def export_recogniser(task: Recognition, folder: Path, int8: bool, recordings: Recordings) -> None:
+    pieces, graphs = sherpa_pieces(task.tokenizer), recogniser_graphs(task)
+    write_token_table(folder / TABLE_FILE, pieces)
+    recordings = {**probes(task.settings.features.sample_rate), **recordings}
+    for suffix in _write(graphs, folder, int8):
+        paths = [folder / f"{name}{suffix}" for name in graphs]
+        _judge(paths, partial(compare_recogniser, task, paths), recordings, TOLERANCE[suffix])
+    logger.info("For the text of `descant transcribe`, use sherpa-onnx's %s.", _how_to_run(task))
+    if task.settings.head == "ctc" and task.settings.search.method == "beam" and task.settings.search.ctc_prefixes:
+        logger.warning("sherpa-onnx has no prefix search. It writes what `descant transcribe --search greedy` does.")
+    if difference := sherpa_difference(task.tokenizer):
+        logger.warning("%s", difference)
+
+
+def export_speaker(task: Speaker, folder: Path, int8: bool, recordings: Recordings) -> None:
+    graphs = speaker_graphs(task)
+    recordings = {**probes(task.settings.features.sample_rate), **recordings}
+    for suffix in _write(graphs, folder, int8):
+        for name, graph in graphs.items():
+            path = folder / f"{name}{suffix}"
+            _judge([path], partial(compare_speaker, task, graph, path), recordings, TOLERANCE[suffix])
+    if not is_exact_in_sherpa(task):
+        logger.warning(
+            "sherpa-onnx cannot compute SpeechBrain's filterbank, so model.onnx only estimates the embeddings: do not "
+            "mix them with descant's. waveform.onnx gives the exact ones in onnxruntime. A model that is trained with "
+            "features.filterbank=kaldi is exact in sherpa-onnx too."
+        )
+
+
+def _write(graphs: Mapping[str, Graph], folder: Path, int8: bool) -> list[str]:
+    """Returns the suffixes of the sets of files."""
+    for name, graph in graphs.items():
+        path = folder / f"{name}{FLOAT_SUFFIX}"
+        logger.info("Writing %s", path.name)
+        graph.write(path)
+        if int8:
+            write_int8(path)
+    return [FLOAT_SUFFIX, INT8_SUFFIX] if int8 else [FLOAT_SUFFIX]
+
+
+def _judge(paths: Sequence[Path], compare: Compare, recordings: Recordings, tolerance: float) -> None:
+    files, in_int8 = ", ".join(path.name for path in paths), paths[0].name.endswith(INT8_SUFFIX)
+    remedy = "Export without --int8." if in_int8 else "Report it, with your versions of torch, onnx and onnxruntime."
+    remedy = f"Nothing was written. {remedy}"
+    try:
+        results = dict(zip(recordings, compare(list(recordings.values())), strict=True))
+    except RUNTIME_ERRORS as error:
+        raise RunFailure(f"onnxruntime cannot run {files}: {error}", remedy) from None
+    for name, result in results.items():
+        if result.error > tolerance:
+            raise RunFailure(
+                f"The export ({files}) disagrees with the model on {name}: "
+                f"the relative error is {result.error:.2g}, and {tolerance:g} is allowed.",
+                remedy,
+            )
+        if result.found != result.expected:
+            problem = f"The export ({files}) writes {result.found!r} for {name}, and the model {result.expected!r}."
+            if not (in_int8 or result.tied):
+                raise RunFailure(problem, remedy)
+            if name not in map(probe_name, PROBE_SECONDS):  # What a model makes of those is a guess anyway.
+                logger.warning("%s", problem)
+    worst = max(result.error for result in results.values())
+    logger.info("Checked %s on %d recordings: the relative error is at most %.2g.", files, len(results), worst)
+
+
+def _how_to_run(task: Recognition) -> str:
+    features, search = task.settings.features, task.settings.search
+    arguments = [f"sample_rate={features.sample_rate}", f"feature_dim={features.mel_bins}"]
+    if task.settings.head == "ctc":
+        maker = "from_zipformer2_ctc" if streams(task) else "from_zipformer_ctc"
+    else:
+        maker = "from_transducer"
+        if search.method == "beam":
+            arguments += ['decoding_method="modified_beam_search"', f"max_active_paths={search.beam}"]
+    call = f"{maker}(..., {', '.join(arguments)})"
+    if not streams(task):
+        return f"OfflineRecognizer.{call}"
+    seconds = silent_samples(task.fbank, task.model.encoder.chunks) / features.sample_rate
+    return f"OnlineRecognizer.{call}, and end each stream with {seconds:g} s of zeros"
