@@ -73,9 +73,10 @@ class _Reverse(torch.autograd.Function):
 
 
 def _reversed(x: Tensor, order: Tensor) -> Tensor:
+    """`order` (N, T) numbers the frames of x (N, T, D) through all its rows."""
     if x.requires_grad and not torch.jit.is_tracing():
         return _Reverse.apply(x, order)
-    return x.gather(1, order[..., None].expand_as(x))
+    return x.flatten(0, 1).index_select(0, order.flatten()).view_as(x)
 
 
 class BidirectionalLayer(nn.Module):
@@ -106,6 +107,7 @@ class RecurrentEncoder(nn.Module):
         # Each row is reversed within its own length, so that both directions reach the padding last.
         frames = torch.arange(x.shape[1], device=x.device)
         reversal = torch.where(frames < lengths[:, None], lengths[:, None] - 1 - frames, frames)
+        reversal = reversal + torch.arange(x.shape[0], device=x.device)[:, None] * x.shape[1]
         x = self.project(x)
         for layer in self.layers:
             x = x + layer(x, reversal) if self.residual else layer(x, reversal)

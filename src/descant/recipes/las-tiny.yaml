@@ -43,3 +43,8 @@ average:
   every: 5
 checkpoint:
   every_steps: 200
+with_init:
+  train: {max_steps: 600, validate_every: 200}
+  optimiser: {lr: 0.0015}
+  schedule: {warmup_steps: 30}
+  augment: {masks_after: 0}

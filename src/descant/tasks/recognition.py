@@ -15,12 +15,12 @@ from descant import __version__, pulse, rnnt
 from descant.controls import Controls
 from descant.data.batch import Batch
 from descant.data.index import Index, Utterance
+from descant.errors import DescantError
 from descant.features.fbank import HOP_MS, Fbank
 from descant.features.specaugment import spec_augment
 from descant.models.recogniser import Recogniser
 from descant.models.zipformer.speed import Kernel, with_speed
 from descant.models.zipformer.trials import usable_kernels
-from descant.scoring.errors import ErrorCounts, align_words, count_errors
 from descant.search.attention import attention_search
 from descant.search.ctc import ctc_greedy_search, ctc_prefix_search
 from descant.search.hypothesis import Hypothesis
@@ -30,16 +30,16 @@ from descant.tasks.recognition_settings import ClockSettings, LossSettings, Reco
 from descant.tasks.stream_end import encode_as_streamed, within_audio
 from descant.tasks.task import Loss, Progress, Score, Task
 from descant.tasks.transcript import Transcript, Word
-from descant.text.normalise import normalise
-from descant.text.tokenizer import build_tokenizer, load_tokenizer
-from descant.text.units import BLANK_ID
+from descant.tasks.transcript_scores import score_transcripts
+from descant.text.survey import survey_transcripts
+from descant.text.tokenizer import PlaceholderTokenizer, announce_notation, build_tokenizer, load_tokenizer
+from descant.text.units import BLANK_ID, SOS_EOS_ID, SPECIAL_PIECES
 
 __all__ = ["ClockSettings", "LossSettings", "Recognition", "RecognitionSettings"]
 
 OUTPUT_FRAME_SECONDS = 0.04
 """Of the Zipformer; `Recognition.frame_seconds` holds for any encoder."""
 CLOCK_TICK_SECONDS = 600
-WORST_UTTERANCES = 20
 # The task's own controls; the model's follow them.
 SIMPLE_WEIGHT, PRUNED_WEIGHT, MASKS_ON, OWN_TOKENS, OWN_CONTROLS = range(5)
 
@@ -67,16 +67,23 @@ class Recognition(Task):
 
         if settings.text.tokenizer:
             build()  # Every time, since the file may have changed and is checked against the transcripts.
-            return
-        # Cached, because going through millions of transcripts would delay every new run by seconds.
-        packed = index.derived(f"tokenizer {__version__} {settings.text.model_dump_json()}", build)
-        for name, content in json.loads(packed.tobytes()).items():
-            (folder / name).write_bytes(bytes.fromhex(content))
+        else:
+            # Cached, because going through millions of transcripts would delay every new run by seconds.
+            packed = index.derived(f"tokenizer {__version__} {settings.text.model_dump_json()}", build)
+            for name, content in json.loads(packed.tobytes()).items():
+                (folder / name).write_bytes(bytes.fromhex(content))
+        announce_notation(load_tokenizer(folder))
 
     def __init__(self, settings: RecognitionSettings, folder: Path) -> None:
         self.settings = settings
         self.tokenizer = load_tokenizer(folder)
-        self.vocabulary = f"{len(self.tokenizer)} tokens, fingerprint {self.tokenizer.fingerprint[:16]}"
+        if settings.loss.attention and self.tokenizer.pieces[SOS_EOS_ID] != SPECIAL_PIECES[SOS_EOS_ID]:
+            raise DescantError(
+                f"An attention head needs token {SOS_EOS_ID} to start and end a transcript, "
+                f"and this tokenizer uses it for {self.tokenizer.pieces[SOS_EOS_ID]!r}.",
+                "Unset text.tokenizer to make a new one, or set loss.attention=0.",
+            )
+        self.vocabulary = f"{len(self.tokenizer)} tokens, fingerprint {self.tokenizer.vocabulary_fingerprint[:16]}"
         self.model = Recogniser(
             settings.model,
             feature_dim=settings.features.mel_bins,
@@ -101,6 +108,14 @@ class Recognition(Task):
         self.model.to(device)
         if self.settings.speed.fused and self.settings.model.encoder == "zipformer":
             self.kernels = usable_kernels(self.settings.model, device)
+
+    def lacks(self, index: Index) -> str | None:
+        tokenizer = self.tokenizer
+        if isinstance(tokenizer, PlaceholderTokenizer):
+            return "its tokens"
+        characters = survey_transcripts(list(map(tokenizer.clean, texts)) for texts in index.texts()).character_counts
+        lost = [each for each in characters if tokenizer.decode(tokenizer.encode(each)) != tokenizer.clean(each)]
+        return f"{len(lost)} of the characters, such as {max(lost, key=characters.__getitem__)!r}" if lost else None
 
     def targets(self, utterance: Utterance) -> Sequence[int]:
         return self.tokenizer.encode(utterance.text)
@@ -213,21 +228,10 @@ class Recognition(Task):
             )
             for word, first, last in self.tokenizer.words(found.tokens)
         ]
-        return Transcript(" ".join(word.word for word in words), words)
+        return Transcript(self.tokenizer.decode(found.tokens), words)
 
     def score(self, utterances: Sequence[Utterance], predictions: Sequence[Transcript]) -> Score:
-        pairs = [
-            (normalise(said.text), normalise(heard.text)) for said, heard in zip(utterances, predictions, strict=True)
-        ]
-        counts = [count_errors(*pair) for pair in pairs]
-        total = sum(counts, ErrorCounts())
-        ranked = sorted(range(len(counts)), key=lambda row: -counts[row].word_errors)[:WORST_UTTERANCES]
-        worst = [
-            {"id": utterances[row].id, "errors": counts[row].word_errors, "alignment": align_words(*pairs[row])}
-            for row in ranked
-            if counts[row].word_errors
-        ]
-        return Score({"wer": total.wer, "cer": total.cer, "utterances": total.utterances}, worst)
+        return score_transcripts(utterances, [heard.text for heard in predictions], self.tokenizer)
 
 
 def _count_tokens(rows: list[list[int]]) -> np.ndarray:
