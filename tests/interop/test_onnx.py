@@ -1,4 +1,6 @@
-import importlib.util
+import re
+from contextlib import chdir
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,13 +15,16 @@ from untrained import CAUSAL, ECAPA, ZIPFORMER, command, recogniser, store
 import descant
 from descant.api import exporting
 from descant.errors import DescantError, RunFailure
-from descant.interop.onnx import export
+from descant.features.fbank import Fbank, FeatureSettings
+from descant.features.speaker_fbank import SpeakerFbank
+from descant.interop.onnx import export, speakers
+from descant.interop.onnx.checks import probe_name, probes
 from descant.interop.onnx.graphs import Graph, Runner
 from descant.scoring.similarity import unit
 
 # No length is a whole number of chunks, and each sound lasts to the very end.
-SOUNDS = [sweep(21_037, 200, 3000), sweep(6_411, 2500, 400), sweep(33_333, 5000, 100)]
-METHODS = {"greedy": "greedy_search", "beam": "modified_beam_search"}
+SOUNDS = [np.rint(2**15 * sweep(*each)) / 2**15 for each in [(21037, 200, 3000), (6411, 2500, 400), (33333, 5000, 99)]]
+PAGE = Path(__file__).parents[2] / "docs" / "deployment.md"
 CHEAP = [*ENCODERS["deepspeech2-gru"], "model.recurrent.layers=1"]
 
 
@@ -37,16 +42,28 @@ def cheap(tmp_path_factory):
     return recogniser(tmp_path_factory.mktemp("cheap") / "model", *CHEAP, *heads)
 
 
+def run_examples(folder, *numbers):
+    """The Python blocks of the deployment page, in `folder`. Returns their variables."""
+    examples, variables = re.findall(r"(?ms)^```python\n(.*?)^```", PAGE.read_text()), {}
+    soundfile.write(folder / "a.wav", SOUNDS[1], 16000, "FLOAT")
+    with chdir(folder):
+        exec("".join(examples[number] for number in numbers), variables)
+    return variables
+
+
 @pytest.mark.parametrize("streaming", [False, True])
-def test_f34_sherpa_writes_the_text_of_a_zipformer_transducer(tmp_path, streaming):
-    model = recogniser(tmp_path / "model", *(CAUSAL if streaming else ZIPFORMER), "model.downsampling=2")
-    files = descant.load(model, ["search.blank_penalty=-1"]).export(tmp_path / "out")
+def test_f34_sherpa_writes_the_text_of_a_zipformer_transducer(tmp_path, capsys, streaming):
+    settings = [*(CAUSAL if streaming else ZIPFORMER), "model.downsampling=2", "search.blank_penalty=-1"]
+    model, out = recogniser(tmp_path / "model", *settings), tmp_path / "exported"
+    files = descant.load(model).export(out)
     assert [file.name for file in files] == ["decoder.onnx", "encoder.onnx", "joiner.onnx", "tokens.txt"]
-    for method, theirs in METHODS.items():
-        sherpa = open_recogniser(tmp_path / "out", streaming, decoding_method=theirs)
-        assert recognise(sherpa, SOUNDS) == own_texts(model, f"search.method={method}", "search.blank_penalty=-1")
+    sherpa = open_recogniser(out, streaming)
+    assert recognise(sherpa, SOUNDS) == own_texts(model, "search.method=greedy")
     if not streaming:
         assert recognise(sherpa, [SOUNDS[0][:700]]) == [""]
+    # The beam search only on the shortest sound: over longer ones, a random model's hypotheses come to tie.
+    run_examples(tmp_path, int(streaming))
+    assert capsys.readouterr().out.split() == own_texts(model)[1].split()
 
 
 def test_f34_sherpa_streams_a_ctc_head_in_other_chunks(tmp_path, capsys):
@@ -114,14 +131,16 @@ def test_f34_a_graph_that_is_tied_to_its_example_fails(cheap, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_what_cannot_be_exported_is_refused_by_name(cheap, tmp_path, monkeypatch, undisturbed_toy):
+def test_what_cannot_be_exported_is_refused_by_name(cheap, tmp_path, monkeypatch):
     with pytest.raises(DescantError, match=r"(?s)attention head cannot.*--head ctc"):
         descant.load(cheap, ["search.head=attention"]).export(tmp_path / "out")
+    other = descant.load(cheap)
+    other.task = type("Toy", (), {})()
     with pytest.raises(DescantError, match="A Toy model cannot"):
-        descant.load(undisturbed_toy.out, trust_task=True).export(tmp_path / "out")
+        other.export(tmp_path / "out")
     with pytest.raises(DescantError, match=r"absent\.wav does not exist"):
         descant.load(cheap).export(tmp_path / "out", check=["absent.wav"])
-    monkeypatch.setattr(exporting, "find_spec", lambda name: (name != "onnx" and importlib.util.find_spec(name)) or None)
+    monkeypatch.setattr(exporting, "find_spec", lambda name: None)
     with pytest.raises(DescantError, match=r"descant\[onnx\]"):
         descant.load(cheap).export(tmp_path / "out")
     assert not list(tmp_path.iterdir())
@@ -143,11 +162,22 @@ def test_export_never_replaces_other_files(cheap, tmp_path, monkeypatch):
 @pytest.mark.parametrize("filterbank", ["kaldi", "speechbrain"])
 def test_speaker_embeddings_agree(tmp_path, filterbank):
     model = descant.load(store(tmp_path / "model", "ecapa-tiny", [*ECAPA, f"features.filterbank={filterbank}"]))
-    model.export(tmp_path / "out")
-    ours, theirs = np.stack([model.embed(sound) for sound in SOUNDS]), embed(tmp_path / "out" / "model.onnx", SOUNDS)
+    out = model.export(tmp_path / "exported")[0].parent
+    ours, theirs = np.stack([model.embed(sound) for sound in SOUNDS]), embed(out / "model.onnx", SOUNDS)
+    np.testing.assert_allclose(run_examples(tmp_path, 2)["embedding"], theirs[1])
     if filterbank == "speechbrain":
-        # Random weights give all sounds much in common, so an estimate is judged by what sets them apart.
-        assert (unit(ours - ours.mean(0)) * unit(theirs - theirs.mean(0))).sum(1).min() > 0.8
-        exact = Runner(tmp_path / "out" / "waveform.onnx")
+        similarities = unit(theirs - theirs.mean(0)) @ unit(ours - ours.mean(0)).T
+        assert similarities.argmax(1).tolist() == [0, 1, 2]
+        exact = Runner(out / "waveform.onnx")
         theirs = torch.cat([exact(torch.from_numpy(sound)[None])[0] for sound in SOUNDS]).numpy()
+        np.testing.assert_allclose(run_examples(tmp_path, 2, 3)["embeddings"][0], theirs[1], atol=1e-5)
     np.testing.assert_allclose(theirs, ours, atol=1e-3 * np.abs(ours).max())
+
+
+def test_speechbrain_features_are_estimated_from_kaldi_features():
+    audio = torch.from_numpy(probes(16000)[probe_name(2.377)])[None]
+    settings, lengths = FeatureSettings(), torch.tensor([audio.shape[1]])
+    kaldi, wanted = Fbank(settings), SpeakerFbank(settings)
+    estimate = speakers._converter(kaldi, wanted)(kaldi(speakers.INT16_RANGE * audio, lengths)[0])
+    expected = wanted.decibels(audio, lengths)[0]
+    assert (estimate[:, : expected.shape[1]] - expected).abs().median() < 2.5

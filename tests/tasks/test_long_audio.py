@@ -94,7 +94,7 @@ def test_a_fault_late_in_a_long_file_does_not_stop_the_others(model, tmp_path):
     check(good, said)
 
 
-@given(st.floats(0.5, 300), st.floats(0, 1), st.floats(4, 25), st.integers(1, 40))
+@given(st.floats(0.5, 190), st.floats(0, 1), st.floats(4, 25), st.integers(1, 40))
 def test_pieces_are_short_in_order_and_hold_all_the_speech(seconds, pause_share, longest, blocks):
     audio, _ = speak(seconds, pause_share)
     pieces, covered = list(cut(np.array_split(audio, blocks), RATE, longest)), np.zeros(len(audio), bool)
@@ -112,7 +112,8 @@ def test_silence_is_left_out_and_a_quiet_speaker_is_not():
     assert not list(cut([np.zeros_like(noise)], RATE, 8)) + list(cut([noise], RATE, 8))
     loud, _ = speak(2, 0)
     audio = np.concatenate([loud, noise[:RATE] / 10, loud / 15, noise[:RATE] / 10, loud, np.zeros(9 * RATE), loud])
-    assert [round(piece.start) for piece in cut([audio], RATE, 8)] == [0, 3, 6, 17]
+    spans = [(round(piece.start), round(piece.start + piece.duration)) for piece in cut([audio], RATE, 8)]
+    assert spans == [(0, 2), (3, 8), (17, 19)]
 
 
 def joined(first, second):

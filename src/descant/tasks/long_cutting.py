@@ -95,8 +95,8 @@ def _classify(loudness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     floor = _around(np.where(loudness > DIGITAL_SILENCE_DBFS, loudness, np.inf), NEARBY).min(1)
     floor = floor.clip(peak - WIDEST_RANGE_DB, peak)
     # A steady sound may hide speech, so it counts as a pause only if it is faint or other parts are much louder.
-    steady = np.minimum(floor + NOISE_SPREAD_DB, max(loudness.max() - LEAST_CONTRAST_DB, FAINT_DBFS))
-    quiet = loudness < np.maximum(floor + QUIET_SHARE * (peak - floor), steady)
+    ceiling = max(loudness.max() - LEAST_CONTRAST_DB, FAINT_DBFS)
+    quiet = loudness < np.minimum(floor + np.maximum(QUIET_SHARE * (peak - floor), NOISE_SPREAD_DB), ceiling)
     return quiet, ~quiet & (loudness > floor + STRONG_SHARE * (peak - floor))
 
 

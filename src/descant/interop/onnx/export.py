@@ -28,8 +28,8 @@ from descant.text.units import TABLE_FILE
 
 logger = logging.getLogger(__name__)
 
-# Measured errors are about 1e-6 in float32, and up to 0.05 with int8, where a scrambled layer gives 0.3 and more.
-TOLERANCE = {FLOAT_SUFFIX: 1e-3, INT8_SUFFIX: 0.15}
+# Measured errors are about 1e-6 in float32, and 0.01 to 0.02 with int8.
+TOLERANCE = {FLOAT_SUFFIX: 1e-3, INT8_SUFFIX: 0.1}
 
 Recordings = Mapping[str, np.ndarray]
 Compare = Callable[[Sequence[np.ndarray]], list[Comparison]]

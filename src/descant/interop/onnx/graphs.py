@@ -91,7 +91,7 @@ class _OlderSpellings(TorchFunctionMode):
 
 
 def write_int8(path: Path) -> None:
-    """Beside `path`, with the weights of matrix products in 8 bits. Convolutions would only get slower."""
+    """Beside `path`, with the weights of matrix products in 8 bits. Convolutions stay as they are."""
     from onnxruntime.quantization import quantize_dynamic
 
     def is_not_advice(record: logging.LogRecord) -> bool:
@@ -102,9 +102,9 @@ def write_int8(path: Path) -> None:
     root.addHandler(silent)
     root.addFilter(is_not_advice)
     try:
-        quantize_dynamic(
-            onnx.load(path), path.with_suffix(INT8_SUFFIX), op_types_to_quantize=["MatMul", "LSTM"], per_channel=True
-        )
+        # Without `reduce_range` the sums saturate on x86 processors that lack VNNI, which made the error tenfold.
+        source, target = onnx.load(path), path.with_suffix(INT8_SUFFIX)
+        quantize_dynamic(source, target, op_types_to_quantize=["MatMul", "LSTM"], per_channel=True, reduce_range=True)
     finally:
         root.removeFilter(is_not_advice)
         root.removeHandler(silent)
