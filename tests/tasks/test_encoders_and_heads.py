@@ -20,6 +20,7 @@ from descant.models.recogniser import Recogniser
 from descant.tasks.recognition import OWN_TOKENS
 from descant.tasks.recognition_losses import attention_losses, consistency_losses, smoothed_cross_entropy, two_views
 from descant.tasks.task import Progress
+from descant.text.imported import PieceListTokenizer
 from descant.training.graphs import Graphs, layout_of
 from descant.training.recipe import Recipe
 from descant.training.recorder import CudaRecorder
@@ -241,6 +242,14 @@ def test_the_attention_head_learns_any_units(build, units):
     task = build(*NO_NOISE, *ENCODERS["deepspeech2-gru"], "model.recurrent.layers=1", f"text.units={units}")
     overfit(task, spoken(task))
     assert [heard.text for heard in predict(task, spoken(task))] == TEXTS
+
+
+def test_an_attention_head_refuses_an_imported_vocabulary_without_its_end_token(build, tmp_path):
+    task = build()
+    (imported := tmp_path / "imported").mkdir()
+    PieceListTokenizer(["<blk>", "a", "b"]).save(imported)
+    with pytest.raises(DescantError, match="uses it for 'a'"):
+        type(task)(task.settings, imported)
 
 
 def test_a_perfect_transcript_scores_zero_whatever_was_scored_before(build, tones):

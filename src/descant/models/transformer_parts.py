@@ -1,5 +1,6 @@
 """What the Conformer and the Transformer decoder (Vaswani et al., 2017) have in common."""
 
+import math
 from typing import Self
 
 import torch
@@ -43,7 +44,7 @@ def feed_forward(settings: LayerSettings, activation: nn.Module) -> nn.Sequentia
 
 def sinusoids(positions: Tensor, dim: int) -> Tensor:
     """Whole numbers (T,) to their float32 codes (T, dim)."""
-    angles = positions[:, None] * 10000 ** (-torch.arange(0, dim, 2, device=positions.device) / dim)
+    angles = positions[:, None] * (torch.arange(0, dim, 2, device=positions.device) * (-math.log(10000) / dim)).exp()
     return torch.cat([angles.sin(), angles.cos()], -1)
 
 

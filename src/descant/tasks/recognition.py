@@ -81,7 +81,7 @@ class Recognition(Task):
             raise DescantError(
                 f"An attention head needs token {SOS_EOS_ID} to start and end a transcript, "
                 f"and this tokenizer uses it for {self.tokenizer.pieces[SOS_EOS_ID]!r}.",
-                "Unset text.tokenizer to make a new one, or set loss.attention=0.",
+                "Unset text.tokenizer (with --init, set finetune.vocabulary=new), or set loss.attention=0.",
             )
         self.vocabulary = f"{len(self.tokenizer)} tokens, fingerprint {self.tokenizer.vocabulary_fingerprint[:16]}"
         self.model = Recogniser(

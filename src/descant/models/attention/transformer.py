@@ -1,5 +1,7 @@
 """A Transformer decoder (Vaswani et al., 2017), normalised ahead of each module."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -53,7 +55,7 @@ class TransformerDecoder(AttentionDecoder):
         self.dropout = nn.Dropout(settings.dropout)
 
     def keys_and_values(self, encoded: Tensor) -> list[tuple[Tensor, Tensor]]:
-        return [layer.cross.prepare(encoded) for layer in self.layers]  # type: ignore[union-attr]
+        return [cast(Layer, layer).cross.prepare(encoded) for layer in self.layers]
 
     def forward(self, tokens: Tensor, memory: Memory, state: State | None = None) -> Decoded:
         done = 0 if state is None else state[0].shape[1]
