@@ -111,6 +111,7 @@ def test_silence_is_left_out_and_a_quiet_speaker_is_not():
     noise = np.random.default_rng(0).normal(0, 1e-3, 200 * RATE).astype(np.float32)
     assert not list(cut([np.zeros_like(noise)], RATE, 8)) + list(cut([noise], RATE, 8))
     loud, _ = speak(2, 0)
+    assert len(list(cut([loud, 5 * noise, 5 * noise], RATE, 8))) == 1
     audio = np.concatenate([loud, noise[:RATE] / 10, loud / 15, noise[:RATE] / 10, loud, np.zeros(9 * RATE), loud])
     spans = [(round(piece.start), round(piece.start + piece.duration)) for piece in cut([audio], RATE, 8)]
     assert spans == [(0, 2), (3, 8), (17, 19)]

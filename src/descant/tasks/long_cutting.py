@@ -58,7 +58,13 @@ class Span(NamedTuple):
 def cut(blocks: Iterable[np.ndarray], sample_rate: int, longest_seconds: float) -> Iterator[Piece]:
     """Pieces of at most `longest_seconds`, in order, from a recording's consecutive blocks. Holds a few minutes."""
     hop, longest = sample_rate // FRAME_RATE, round(longest_seconds * FRAME_RATE)
-    held, passed = np.empty(0, np.float32), 0
+    held, passed, loudest = np.empty(0, np.float32), 0, -math.inf
+
+    def plan() -> list[Span]:
+        nonlocal loudest
+        loudness = _loudness(held, hop)
+        loudest = max(loudest, loudness.max())
+        return _plan(*_classify(loudness, loudest), longest)
 
     def pieces(spans: list[Span]) -> Iterator[Piece]:
         for span in spans:
@@ -69,12 +75,12 @@ def cut(blocks: Iterable[np.ndarray], sample_rate: int, longest_seconds: float) 
         held = np.concatenate([held, block])
         if len(held) >= (PLANNED_AT_ONCE + 2 * longest) * hop:
             # What lies near the end is planned again, once it is known how the recording goes on.
-            spans, settled = _plan(_loudness(held, hop), longest), len(held) // hop - NEARBY
+            spans, settled = plan(), len(held) // hop - NEARBY
             yield from pieces([span for span in spans if span.end <= settled])
             resume = min([settled, *(span.start for span in spans if span.end > settled)])
             held, passed = held[resume * hop :], passed + resume
     if len(held):
-        yield from pieces(_plan(_loudness(held, hop), longest))
+        yield from pieces(plan())
 
 
 def _loudness(samples: np.ndarray, hop: int) -> np.ndarray:
@@ -88,14 +94,14 @@ def _around(values: np.ndarray, reach: int) -> np.ndarray:
     return sliding_window_view(np.pad(values, reach, "edge"), 2 * reach + 1)
 
 
-def _classify(loudness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _classify(loudness: np.ndarray, loudest: float) -> tuple[np.ndarray, np.ndarray]:
     """Which frames are quiet, and which are about as loud as the speech around them."""
     peak = _around(loudness, NEARBY).max(1)
     # Digital silence says nothing about the noise of the room.
     floor = _around(np.where(loudness > DIGITAL_SILENCE_DBFS, loudness, np.inf), NEARBY).min(1)
     floor = floor.clip(peak - WIDEST_RANGE_DB, peak)
-    # A steady sound may hide speech, so it counts as a pause only if it is faint or other parts are much louder.
-    ceiling = max(loudness.max() - LEAST_CONTRAST_DB, FAINT_DBFS)
+    # A steady sound may hide speech, so it counts as a pause only if it is faint or the recording has been much louder.
+    ceiling = max(loudest - LEAST_CONTRAST_DB, FAINT_DBFS)
     quiet = loudness < np.minimum(floor + np.maximum(QUIET_SHARE * (peak - floor), NOISE_SPREAD_DB), ceiling)
     return quiet, ~quiet & (loudness > floor + STRONG_SHARE * (peak - floor))
 
@@ -105,8 +111,7 @@ def _runs(flags: np.ndarray) -> list[Span]:
     return [Span(*pair) for pair in zip(edges[::2], edges[1::2], strict=True)]
 
 
-def _plan(loudness: np.ndarray, longest: int) -> list[Span]:
-    quiet, strong = _classify(loudness)
+def _plan(quiet: np.ndarray, strong: np.ndarray, longest: int) -> list[Span]:
     sounds = _runs(~quiet)
     if not sounds:
         return []

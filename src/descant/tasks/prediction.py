@@ -1,5 +1,7 @@
 """Running a task over utterances, in batches of similar length."""
 
+import ctypes
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar, cast
@@ -104,9 +106,16 @@ def transcribe_in_pieces(
                 waveforms = [pieces[row].samples for row in rows]
                 found.update(zip(rows, predict_waveforms(task, waveforms, device), strict=True))
                 pulse.beat()
+            _release_freed_memory()
             yield from ((piece, found[row]) for row, piece in enumerate(pieces))
 
     return join(heard())
+
+
+def _release_freed_memory() -> None:
+    """Batches of ever new shapes leave holes in glibc's heap, which add up to most of a gigabyte in an hour."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def predict(

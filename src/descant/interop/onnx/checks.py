@@ -91,13 +91,13 @@ def _compare(task: Recognition, head: Sequence[Runner], waveform: np.ndarray, ou
         encoded, frames = model.encode(*task.fbank(batch.audio, batch.lengths))
     if len(output) != frames.item():
         return Comparison(math.inf)
-    encoded, joiner = encoded[:, : len(output)], model.joiner if head else None
-    if joiner:
-        tokens, contexts, logits = _search(*head, output)
+    encoded = encoded[:, : len(output)]
+    if head:
+        tokens, contexts, logits = _search(output, *head)
         # After the same tokens, so that one different choice does not make all that follows differ.
-        decoded = joiner.decoder_proj(model.decoder.step(contexts))
-        own_logits = joiner(joiner.encoder_proj(encoded[0]), decoded) - blank_penalties(task)
-        (own,) = greedy_search(model.decoder, joiner, encoded, frames, task.settings.search.blank_penalty)
+        decoded = model.joiner.decoder_proj(model.decoder.step(contexts))
+        own_logits = model.joiner(model.joiner.encoder_proj(encoded[0]), decoded) - blank_penalties(task)
+        (own,) = greedy_search(model.decoder, model.joiner, encoded, frames, task.settings.search.blank_penalty)
     else:
         logits, own_logits = output, model.ctc_log_probs(encoded)[0]
         tokens = ctc_greedy_search(logits[None], frames)[0].tokens
@@ -146,7 +146,7 @@ def _batches(waveforms: Sequence[np.ndarray]) -> list[Sequence[np.ndarray]]:
     return [waveforms[: len(PROBE_SECONDS)], *([each] for each in waveforms[len(PROBE_SECONDS) :])]
 
 
-def _search(decoder: Runner, joiner: Runner, encoded: Tensor) -> tuple[list[int], Tensor, Tensor]:
+def _search(encoded: Tensor, decoder: Runner, joiner: Runner) -> tuple[list[int], Tensor, Tensor]:
     """The tokens of a greedy search over (T, J), with each frame's context (T, context) and logits (T, V)."""
     size = int(decoder.metadata["context_size"])
     tokens, contexts, logits = [NO_TOKEN] * (size - 1) + [BLANK_ID], [], []
