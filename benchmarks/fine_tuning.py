@@ -22,6 +22,7 @@ from descant.training.records import as_manifest_line
 
 AN4 = Path(os.environ.get("DESCANT_SHARED", Path(__file__).parents[2] / "shared")) / "data" / "an4"
 SECONDS = 300
+SHARED_SETTINGS = ("model.", "features.", "augment.", "train.max_steps")
 
 
 def write_five_minutes(path: Path) -> Path:
@@ -44,7 +45,7 @@ def main() -> None:
     tuned = descant.train("zipformer-tiny", changes, init=arguments.demo, out=folder / "tuned", **data)
     # From scratch the preset keeps its own schedule, which is the one made for that.
     used = flatten(read_yaml(tuned.path / "config.yaml"))
-    same = {name: used[name] for name in used if name.startswith(("model.", "features.", "train.max_steps"))}
+    same = {name: used[name] for name in used if name.startswith(SHARED_SETTINGS)}
     scratch = descant.train("zipformer-tiny", same | changes, out=folder / "scratch", **data)
     wers = {run.path.name: descant.load(run).evaluate(AN4 / "test.jsonl")["wer"] for run in (tuned, scratch)}
     print(json.dumps({"steps": used["train.max_steps"], "test_wer": wers}))

@@ -14,8 +14,6 @@ from descant.training.recipe import TrainerSettings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# The examples of these work on a training loop's own objects, and are run by the tests of what they show.
-FRAGMENTS = ("batches.md", "transducer.md")
 SHORT_TRAINING = ["train.max_steps=1", "batch.seconds=4", "batch.per_step=1", "--cpu-procs", "1"]
 
 
@@ -83,7 +81,7 @@ def stand_ins(tones, tmp_path_factory, undisturbed_zipformer, undisturbed_ecapa)
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if "```sh" in page.read_text() and page.name not in FRAGMENTS],
+    [page for page in PAGES if "```sh" in page.read_text()],
     ids=lambda page: page.name,
 )
 def test_the_examples_run(page, stand_ins, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import soundfile
 from runs import descant, read_lines, write_lines
 from safetensors.torch import load
 
@@ -51,6 +52,16 @@ def test_embed_keys_by_the_path_as_given_and_goes_on_after_a_bad_file(undisturbe
     for path in good:
         np.testing.assert_allclose(stored[path], model.embed(path), atol=1e-4)
     assert "also an input" in descant("embed", undisturbed_ecapa.out, "file", "--out", "file", status=2).stderr
+
+
+def test_a_long_recording_is_the_mean_of_its_minutes(undisturbed_ecapa, tmp_path):
+    model, minute = api.load(undisturbed_ecapa.out), 60 * 16000
+    times = np.arange(3 * minute + minute // 2) / 16000
+    audio = (8000 * np.sin(times**2 * 40) * np.sin(times * times // 60)).astype(np.int16)
+    soundfile.write(tmp_path / "long.wav", audio, 16000)
+    pieces = [model.embed(audio[start : start + minute]) for start in range(0, len(audio), minute)]
+    for found in model.embed(tmp_path / "long.wav"), model.embed(audio):
+        np.testing.assert_allclose(found, np.average(pieces, 0, [2, 2, 2, 1]), atol=1e-4)
 
 
 @pytest.fixture

@@ -9,12 +9,14 @@ from descant.files import read_yaml
 from descant.training.fine_tuning import freeze
 
 STORED = {"task": "recognition", "model": {"joiner_dim": 8}, "features": {"mel_bins": 40}, "text": {"units": "jamo"}}
+STORED |= {"augment": {"frequency_mask_bins": 8, "time_masks": 0}}
 
 
 def test_the_model_overrules_the_preset_and_the_user_overrules_both(tmp_path):
     scratch, tuning = recipes.resolve("zipformer-tiny"), recipes.resolve("zipformer-tiny", init=STORED)
     assert (tuning["model"]["joiner_dim"], tuning["features"]["mel_bins"], tuning["text"]["units"]) == (8, 40, "jamo")
     assert tuning["optimiser"]["lr"] < scratch["optimiser"]["lr"] and "with_init" not in scratch | tuning
+    assert tuning["augment"]["frequency_mask_bins"] == 8 and "time_masks" not in tuning["augment"]
     (tmp_path / "own.yaml").write_text("extends: zipformer-tiny\noptimiser: {lr: 7}\nwith_init: {seed: 5}")
     own = recipes.resolve(tmp_path / "own.yaml", ["model.joiner_dim=4", "text.units=char"], STORED)
     assert (own["optimiser"]["lr"], own["seed"], own["model"]["joiner_dim"]) == (7, 5, "4")

@@ -18,7 +18,7 @@ from descant.data.trials import Trials, draw_trials, find_trials
 from descant.errors import DescantError
 from descant.scoring.detection import Tradeoff, check_both_kinds
 from descant.scoring.similarity import cosine_scores, normalised_scores, unit
-from descant.tasks.prediction import check_length, predict_waveforms
+from descant.tasks.prediction import EMBEDDED_PIECE_SECONDS, MAX_SECONDS, embed_in_pieces, predict_waveforms
 from descant.tasks.speaker import Speaker, TooShort, sides, voiceprint
 from descant.training.layout import CHECKSUMS_FILE
 from descant.training.model_folder import write_facts
@@ -54,7 +54,11 @@ class Verifying(LoadedModel):
         """A file, or mono samples in [-1, 1] or as int16, to a float32 vector that is not scaled to length 1."""
         if isinstance(audio, np.ndarray | Tensor):
             waveform = self._waveform(audio, sample_rate)
-            check_length("The audio", len(waveform) / self.sample_rate)
+            if len(waveform) > MAX_SECONDS * self.sample_rate:
+                size = EMBEDDED_PIECE_SECONDS * self.sample_rate
+                return embed_in_pieces(
+                    self._speaker(), np.split(waveform, range(size, len(waveform), size)), self.device
+                )
             result = _named("The audio", predict_waveforms(self._speaker(), [waveform], self.device)[0])
         else:
             (result,) = self.embed_files([audio])

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
+from descant.cli.decoding import Head, decoding_overrides
 from descant.cli.options import (
     Beam,
     Device,
@@ -27,9 +28,11 @@ PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 def evaluate(
     model: Model,
     manifest: Manifest,
+    overrides: Annotated[list[str] | None, Argument(metavar="[search.KEY=VALUE]...", help="How to decode.")] = None,
     json: Json = False,
     method: Method = None,
     beam: Beam = None,
+    head: Head = None,
     device: Device = None,
     trust_task: TrustTask = False,
     errors: Annotated[Path | None, Option(help="Write each utterance's errors, and the commonest, here.")] = None,
@@ -50,8 +53,15 @@ def evaluate(
     if store_threshold and cohort:
         raise DescantError("`verify` compares cosines, which --cohort would change.", "Leave out one of the two.")
     from descant import api
+    from descant.recipes import parse_overrides
+    from descant.settings import flatten
 
-    loaded = api.load(model, search_overrides(method, beam), device=device, trust_task=trust_task)
+    search = (
+        flatten(parse_overrides(overrides or ()))
+        | search_overrides(method, beam)
+        | decoding_overrides(head, None, None)
+    )
+    loaded = api.load(model, search, device=device, trust_task=trust_task)
     if errors or not (cohort or scores or det or store_threshold):
         print_figures(loaded.evaluate(manifest, trials, errors=errors), json)
         return

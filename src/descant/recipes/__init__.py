@@ -45,6 +45,9 @@ def resolve(recipe: str | Path, overrides: Overrides = (), init: Mapping[str, An
 
 def _inherited(init: Mapping[str, Any], user_chose_text: bool) -> dict[str, Any]:
     inherited = {name: init[name] for name in BOUND_SECTIONS if name in init}
+    if (bins := _section(init, "augment").get("frequency_mask_bins")) is not None:
+        # It counts the model's own bins, of which a preset's masks might cover all.
+        inherited["augment"] = {"frequency_mask_bins": bins}
     if user_chose_text:
         return inherited | {"finetune": {"vocabulary": "new"}}
     # Without the path of a supplied tokenizer, as the model holds its own copy.

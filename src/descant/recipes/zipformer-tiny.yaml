@@ -53,8 +53,8 @@ average:
 checkpoint:
   every_steps: 200
 with_init:
-  train: {max_steps: 600, validate_every: 200}
-  optimiser: {lr: 0.025}
+  train: {max_steps: 1000, validate_every: 250}
+  optimiser: {lr: 0.03}
   schedule: {warmup_steps: 30}
   loss: {warmup_steps: 50}
-  augment: {masks_after: 0}
+  augment: {masks_after: 0.3}

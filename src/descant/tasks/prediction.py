@@ -18,11 +18,13 @@ from descant.errors import DescantError
 from descant.tasks.long_cutting import Piece, cut
 from descant.tasks.long_joining import join
 from descant.tasks.recognition import Recognition
+from descant.tasks.speaker import Speaker
 from descant.tasks.task import Task
 from descant.tasks.transcript import Transcript
 
 # Attention needs memory in proportion to the square of the length: about 5 GB at this limit.
 MAX_SECONDS = 180.0
+EMBEDDED_PIECE_SECONDS = 60
 BATCH_SECONDS = {"cpu": 100.0, "cuda": 600.0}
 READERS = 4
 BATCHES_SORTED_TOGETHER = 3
@@ -118,6 +120,15 @@ def _release_freed_memory() -> None:
         trim(0)
 
 
+def embed_in_pieces(task: Speaker, blocks: Iterable[np.ndarray], device: torch.device) -> np.ndarray:
+    """The mean of the embeddings of a long recording's consecutive blocks, each weighted by its length."""
+    usable = (block for block in blocks if len(block) >= task.min_samples)
+    embeddings, lengths = zip(
+        *((predict_waveforms(task, [each], device)[0], len(each)) for each in usable), strict=True
+    )
+    return np.average(embeddings, 0, lengths).astype(np.float32)
+
+
 def predict(
     task: Task,
     utterances: Sequence[Utterance],
@@ -130,14 +141,15 @@ def predict(
     """(position, prediction) for each row of `batches`. An unreadable utterance has its AudioError instead.
 
     Each batch is read while the one before it is decoded. A recogniser hears long utterances in pieces, which suit
-    `longest_seconds`, the longest that it was trained on.
+    `longest_seconds`, the longest that it was trained on. So does a speaker model, beyond MAX_SECONDS.
     """
     limits = PieceLimits.suiting(longest_seconds)
+    whole_seconds = limits.whole if isinstance(task, Recognition) else MAX_SECONDS
 
     def read(row: int) -> np.ndarray | AudioError | None:
         """None for an utterance that is too long to be read at once."""
         try:
-            if isinstance(task, Recognition) and utterances[row].duration > limits.whole:
+            if isinstance(task, Recognition | Speaker) and utterances[row].duration > whole_seconds:
                 return None
             check_length(utterances[row].id, utterances[row].duration)
             return read_audio(utterances[row], sample_rate)
@@ -146,9 +158,11 @@ def predict(
         finally:
             pulse.beat()
 
-    def in_pieces(row: int) -> Transcript | AudioError:
-        blocks = read_blocks(utterances[row], sample_rate)
+    def in_pieces(row: int) -> Transcript | np.ndarray | AudioError:
         try:
+            if isinstance(task, Speaker):
+                return embed_in_pieces(task, read_blocks(utterances[row], sample_rate, EMBEDDED_PIECE_SECONDS), device)
+            blocks = read_blocks(utterances[row], sample_rate)
             return transcribe_in_pieces(cast(Recognition, task), blocks, sample_rate, device, limits.piece)
         except AudioError as error:
             return error

@@ -11,6 +11,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from descant import pulse
 from descant.controls import Controls
 from descant.data.audio import AudioError
 from descant.data.batch import Batch
@@ -111,6 +112,7 @@ class Speaker(Task):
 
     def move_to(self, device: torch.device) -> None:
         self.model.to(device)
+        pulse.beat("checking the fused kernels")
         self.model.encoder.functions = usable_functions(device)
 
     def lacks(self, index: Index) -> str | None:

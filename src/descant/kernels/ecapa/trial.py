@@ -7,7 +7,6 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from descant import pulse
 from descant.kernels.backend import backend_for
 from descant.kernels.ecapa import fused, plain
 
@@ -21,7 +20,6 @@ def usable_functions(device: torch.device) -> ModuleType:
     """`fused` if it works on `device`, or else `plain`."""
     if (backend := backend_for(device)) == "torch":
         return plain
-    pulse.beat("checking the fused kernels")
     try:
         for dtype in _precisions(device, backend):
             if not (error := largest_error(device, dtype)) <= TOLERANCES[dtype]:
