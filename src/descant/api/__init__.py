@@ -1,5 +1,6 @@
 """The Python interface. The command line is a thin layer over it."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,7 +69,7 @@ def train(
 
 
 def as_paths(manifests: PathLike | Sequence[PathLike]) -> list[PathLike]:
-    if not (paths := list(manifests) if isinstance(manifests, list | tuple) else [manifests]):
+    if not (paths := [manifests] if isinstance(manifests, str | os.PathLike) else list(manifests)):
         raise DescantError("There is no training data.", "Give at least one manifest.")
     return paths
 

@@ -115,7 +115,7 @@ class _Unit(nn.Module):
 class _Block(nn.Module):
     """A Res2Net block (Gao et al., 2019) with squeeze-excitation (Hu et al., 2018)."""
 
-    def __init__(self, inputs: int, width: int, kernel: int, dilation: int, settings: EcapaSettings) -> None:
+    def __init__(self, settings: EcapaSettings, inputs: int, width: int, kernel: int, dilation: int) -> None:
         super().__init__()
         part = width // settings.res2_groups
         self.tdnn1 = _Unit(inputs, width)
@@ -144,7 +144,7 @@ class Ecapa(nn.Module):
         )
         joined = settings.channels[-1]
         self.first = _Unit(*first)
-        self.blocks = nn.ModuleList(_Block(*sizes, settings) for sizes in blocks)
+        self.blocks = nn.ModuleList(_Block(settings, *sizes) for sizes in blocks)
         self.join = _Unit(sum(settings.channels[1:-1]), *last[1:])
         self.attention = _Unit(joined * (3 if settings.global_context else 1), settings.attention_dim)
         self.energies = _Pointwise(settings.attention_dim, joined)

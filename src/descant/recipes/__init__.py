@@ -36,9 +36,9 @@ def resolve(recipe: str | Path, overrides: Overrides = (), init: Mapping[str, An
     if init is not None:
         presets, own = (layers + [_section(values, WITH_INIT) for values in layers] for layers in (presets, own))
     own.append(parse_overrides(overrides))
-    task = reduce(merge, presets + own, {}).get("task", "recognition")
+    task = reduce(merge, presets + own).get("task", "recognition")
     inherited = _inherited(init, any("text" in values for values in own)) if init and init.get("task") == task else {}
-    values = reduce(merge, [*presets, inherited, *own], {})
+    values = reduce(merge, [*presets, inherited, *own])
     values.pop(WITH_INIT, None)
     return values
 

@@ -24,7 +24,8 @@ class Emission(NamedTuple):
 
 
 def as_hypothesis(emissions: Sequence[Emission]) -> Hypothesis:
-    return Hypothesis(*([emission[field] for emission in emissions] for field in range(len(Emission._fields))))
+    tokens, frames = [each.token for each in emissions], [each.frame for each in emissions]
+    return Hypothesis(tokens, frames, [each.log_prob for each in emissions])
 
 
 class StreamSearch(Protocol):

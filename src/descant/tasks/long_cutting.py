@@ -140,7 +140,8 @@ def _worth_a_cut(pause: Span, span: Span, strong: np.ndarray, longest: int) -> b
     if pause.length < needed or not span.start < pause.start < pause.end < span.end:
         return False
     # A breath or a click stays with the speech beside it, since alone it would be taken for a word.
-    return pause.length >= LONG_PAUSE or (strong[span.start : pause.start].any() and strong[pause.end : span.end].any())
+    sides = strong[span.start : pause.start], strong[pause.end : span.end]
+    return pause.length >= LONG_PAUSE or all(side.any() for side in sides)
 
 
 def _overlapping(span: Span, longest: int) -> list[Span]:
