@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from descant.features.fbank import PADDING, Fbank, FeatureSettings
-from descant.features.speaker_fbank import CentredFbank
+from descant.features.speaker_fbank import CentredFbank, SpeakerFeatureSettings
 
 
 def kaldi_fbank(samples, settings):
@@ -69,9 +69,10 @@ def test_stores_nothing_and_reads_no_values():
     assert not fbank.state_dict()
 
 
-def test_kaldis_filterbank_for_speakers_loses_each_rows_own_mean():
+@pytest.mark.parametrize(("remove_mean", "axes"), [("of_each_bin", 0), ("overall", (0, 1))])
+def test_kaldis_filterbank_for_speakers_loses_each_rows_own_mean(remove_mean, axes):
     audio, lengths = torch.randn(2, 4000, generator=torch.Generator().manual_seed(0)), torch.tensor([4000, 1600])
-    features, frames = CentredFbank(FeatureSettings())(audio, lengths)
+    features, frames = CentredFbank(SpeakerFeatureSettings(remove_mean=remove_mean))(audio, lengths)
     alone = Fbank(FeatureSettings())(audio[1:, :1600], lengths[1:])[0][0]
-    torch.testing.assert_close(features[1, : frames[1]], alone - alone.mean(0), rtol=0, atol=1e-4)
+    torch.testing.assert_close(features[1, : frames[1]], alone - alone.mean(axes), rtol=0, atol=1e-4)
     assert not features[1, frames[1] :].any()

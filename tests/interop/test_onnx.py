@@ -15,8 +15,8 @@ from untrained import CAUSAL, ECAPA, ZIPFORMER, command, recogniser, store
 import descant
 from descant.api import exporting
 from descant.errors import DescantError, RunFailure
-from descant.features.fbank import Fbank, FeatureSettings
-from descant.features.speaker_fbank import SpeakerFbank
+from descant.features.fbank import Fbank
+from descant.features.speaker_fbank import SpeakerFbank, SpeakerFeatureSettings
 from descant.interop.onnx import export, speakers
 from descant.interop.onnx.checks import probe_name, probes
 from descant.interop.onnx.graphs import Graph, Runner
@@ -176,7 +176,7 @@ def test_speaker_embeddings_agree(tmp_path, filterbank):
 
 def test_speechbrain_features_are_estimated_from_kaldi_features():
     audio = torch.from_numpy(probes(16000)[probe_name(2.377)])[None]
-    settings, lengths = FeatureSettings(), torch.tensor([audio.shape[1]])
+    settings, lengths = SpeakerFeatureSettings(), torch.tensor([audio.shape[1]])
     kaldi, wanted = Fbank(settings), SpeakerFbank(settings)
     estimate = speakers._converter(kaldi, wanted)(kaldi(speakers.INT16_RANGE * audio, lengths)[0])
     expected = wanted.decibels(audio, lengths)[0]

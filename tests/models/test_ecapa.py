@@ -9,8 +9,7 @@ from safetensors.torch import load_file
 import descant
 from descant import recipes
 from descant.errors import DescantError
-from descant.features.fbank import FeatureSettings
-from descant.features.speaker_fbank import SpeakerFbank
+from descant.features.speaker_fbank import SpeakerFbank, SpeakerFeatureSettings
 from descant.interop.speechbrain import renamed
 from descant.kernels.ecapa import fused, plain
 from descant.models.ecapa import Ecapa, EcapaSettings
@@ -42,7 +41,7 @@ def imported(reference, tmp_path):
 
 
 def test_the_filterbank_gives_each_row_what_speechbrain_gives_it_alone(reference):
-    fbank = SpeakerFbank(FeatureSettings())
+    fbank = SpeakerFbank(SpeakerFeatureSettings())
     assert_near(fbank.filters, reference["mel_matrix"], 1e-4)
     decibels, frames = fbank.decibels(reference["audio"], reference["num_samples"])
     assert frames.tolist() == reference["num_frames"].tolist()

@@ -17,11 +17,15 @@ RANGE_DB = 80
 class SpeakerFeatureSettings(FeatureSettings):
     filterbank: Literal["speechbrain", "kaldi"] = "speechbrain"
     """Whose filterbank. sherpa-onnx computes only Kaldi's exactly, so choose that for a model that is to run there."""
+    remove_mean: Literal["of_each_bin", "overall"] = "of_each_bin"
+    """`overall` keeps the utterance's long-term spectrum, which tells of the speaker but also of the microphone."""
 
 
 class CentredFbank(Fbank):
+    settings: SpeakerFeatureSettings
+
     def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        return _centred(*super().forward(audio, lengths))
+        return centred(*super().forward(audio, lengths), self.settings)
 
 
 class SpeakerFbank(nn.Module):
@@ -30,8 +34,9 @@ class SpeakerFbank(nn.Module):
     window: Tensor
     filters: Tensor
 
-    def __init__(self, settings: FeatureSettings) -> None:
+    def __init__(self, settings: SpeakerFeatureSettings) -> None:
         super().__init__()
+        self.settings = settings
         self.hop_samples = settings.sample_rate * HOP_MS // 1000
         self.window_samples = settings.sample_rate * WINDOW_MS // 1000
         self.register_buffer("window", torch.hamming_window(self.window_samples), persistent=False)
@@ -43,7 +48,7 @@ class SpeakerFbank(nn.Module):
 
     def forward(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Audio (N, samples) and lengths (N,) to float32 features (N, T, bins), padded with zeros, and lengths."""
-        return _centred(*self.decibels(audio, lengths))
+        return centred(*self.decibels(audio, lengths), self.settings)
 
     def decibels(self, audio: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """The same before the mean is removed."""
@@ -58,9 +63,11 @@ class SpeakerFbank(nn.Module):
         return torch.maximum(decibels, decibels.amax((1, 2), keepdim=True) - RANGE_DB), frames
 
 
-def _centred(features: Tensor, frames: Tensor) -> tuple[Tensor, Tensor]:
+def centred(features: Tensor, frames: Tensor, settings: SpeakerFeatureSettings) -> tuple[Tensor, Tensor]:
     valid = valid_positions(frames, features.shape[1])[..., None]
     mean = features.where(valid, 0).sum(1, keepdim=True) / frames[:, None, None]
+    if settings.remove_mean == "overall":
+        mean = mean.mean(2, keepdim=True)
     return (features - mean).where(valid, 0), frames
 
 

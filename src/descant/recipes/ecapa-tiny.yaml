@@ -5,13 +5,16 @@ model:
   res2_groups: 4
   squeeze_dim: 32
   attention_dim: 32
+features:
+  # A few hours are too little to learn a voice from what is left once its long-term spectrum is gone.
+  remove_mean: overall
 augment:
   # Few speakers are the limit, and each speed makes more of them.
   speeds: [0.8, 0.9, 1.0, 1.1, 1.2]
   noise_probability: 0.5
   notch_probability: 0.3
 train:
-  max_steps: 1500
+  max_steps: 1000
   validate_every: 250
 batch:
   crop_seconds: 1.5

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from descant.errors import DescantError
 from descant.features.fbank import PRE_EMPHASIS, Fbank, FeatureSettings
-from descant.features.speaker_fbank import MIN_ENERGY, RANGE_DB, SpeakerFbank
+from descant.features.speaker_fbank import MIN_ENERGY, RANGE_DB, SpeakerFbank, centred
 from descant.interop.onnx.graphs import ROWS, Graph
 from descant.tasks.speaker import Speaker
 
@@ -62,7 +62,7 @@ def speaker_graphs(task: Speaker) -> dict[str, Graph]:
 
 def _embed(task: Speaker, features: Tensor) -> Tensor:
     lengths = torch.ones_like(features[..., 0], dtype=torch.int64).sum(1)
-    return task.model.encoder(features - features.mean(1, keepdim=True), lengths)
+    return task.model.encoder(*centred(features, lengths, task.settings.features))
 
 
 def _decibels(energies: Tensor) -> Tensor:
