@@ -74,6 +74,7 @@ def test_a_cold_start_gives_the_weights_of_a_warm_one(toy, undisturbed_toy):
 
 def test_a_run_holds_its_records_and_a_model(learned):
     assert sorted(file.name for file in (learned / "model").iterdir()) == [
+        "model-facts.json",
         "settings.yaml",
         "tokens.txt",
         "weights.safetensors",
@@ -87,7 +88,7 @@ def test_a_run_holds_its_records_and_a_model(learned):
 
 def test_evaluate(learned, initials):
     figures = json.loads(descant("evaluate", learned, initials / "dev.jsonl", "--json").stdout)
-    assert figures == {"wer": 0, "cer": 0, "utterances": 7}
+    assert figures == {"wer": 0, "cer": 0, "cer_no_spaces": 0, "mer": 0, "utterances": 7}
 
 
 def test_the_search_can_be_chosen(undisturbed_zipformer, tones):
