@@ -25,8 +25,6 @@ class AugmentSettings(Settings):
     """A manifest of room impulse responses."""
     rir_probability: Share = 0.5
     """Share of the utterances that are reverberated."""
-    equaliser_db: float = Field(0.0, ge=0, le=20)
-    """Deviation of the random, smooth frequency response that each utterance gets, as from another microphone."""
     notch_probability: Share = 0.0
     """Share of the utterances that lose one to three narrow bands."""
     gap_probability: Share = 0.0

@@ -13,8 +13,6 @@ augment:
   speeds: [0.8, 0.9, 1.0, 1.1, 1.2]
   noise_probability: 0.5
   notch_probability: 0.3
-  # Small corpora have one session of each speaker, in which the microphone would give them away.
-  equaliser_db: 6
 train:
   max_steps: 1000
   validate_every: 250

@@ -11,7 +11,6 @@ from descant.controls import Controls
 from descant.data.batch import Batch
 from descant.features.augment import mix_noise, reverberate
 from descant.features.dropouts import cut_gaps, cut_notches
-from descant.features.equaliser import equalise
 from descant.features.settings import AugmentSettings
 from descant.seeding import derive_seed, generator
 from descant.tasks.task import Loss, Progress, Task
@@ -57,8 +56,6 @@ class Forward:
             batch = replace(batch, audio=reverberate(batch.audio, batch.lengths, batch.impulse))
         if batch.noise is not None:
             batch = replace(batch, audio=mix_noise(batch.audio, batch.lengths, batch.noise, self.augment.snr_db))
-        if decibels := self.augment.equaliser_db:
-            batch = replace(batch, audio=equalise(batch.audio, batch.lengths, decibels))
         if share := self.augment.notch_probability:
             batch = replace(batch, audio=cut_notches(batch.audio, batch.lengths, share))
         if share := self.augment.gap_probability:
