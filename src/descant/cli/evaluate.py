@@ -5,19 +5,16 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from descant.cli.decoding import Head, decoding_overrides
+from descant.cli.decoding import Beam, Head, Method, search_overrides
 from descant.cli.options import (
-    Beam,
     Device,
     Json,
     Manifest,
-    Method,
     Model,
     Trials,
     TrustTask,
     check_output,
     print_figures,
-    search_overrides,
 )
 from descant.cli.reading import AudioRoot, RunPipes
 from descant.errors import DescantError
@@ -56,11 +53,7 @@ def evaluate(
     from descant.recipes import parse_overrides
     from descant.settings import flatten
 
-    search = (
-        flatten(parse_overrides(overrides or ()))
-        | search_overrides(method, beam)
-        | decoding_overrides(head, None, None)
-    )
+    search = flatten(parse_overrides(overrides or ())) | search_overrides(method=method, beam=beam, head=head)
     loaded = api.load(model, search, device=device, trust_task=trust_task)
     if errors or not (cohort or scores or det or store_threshold):
         print_figures(loaded.evaluate(manifest, trials, errors=errors), json)

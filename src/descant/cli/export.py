@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from descant.cli.decoding import ChunkFrames, Head, LeftFrames, decoding_overrides
+from descant.cli.decoding import ChunkFrames, Head, LeftFrames, search_overrides
 from descant.cli.options import Model, TrustTask
 from descant.messages import printable
 
@@ -24,6 +24,7 @@ def export(
     """Write ONNX files that sherpa-onnx loads, once they are shown to agree with the model."""
     from descant import api
 
-    loaded = api.load(model, decoding_overrides(head, chunk_frames, left_frames), device="cpu", trust_task=trust_task)
+    overrides = search_overrides(head=head, chunk_frames=chunk_frames, left_frames=left_frames)
+    loaded = api.load(model, overrides, device="cpu", trust_task=trust_task)
     for path in loaded.export(out, int8=int8, check=check or (), overwrite=overwrite):
         print(printable(str(path)))

@@ -24,12 +24,6 @@ Port = Annotated[int | None, Option(help="Where the ranks meet. Default: a free 
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: a GPU if there is one.")]
 TrustTask = Annotated[bool, Option("--trust-task", help="Import the module of a task that is not built in.")]
 Json = Annotated[bool, Option("--json", help="Write JSON.")]
-Method = Annotated[str | None, Option("--search", help="greedy or beam. Default: the model's setting.")]
-Beam = Annotated[int | None, Option(help="Hypotheses that the beam search keeps.")]
-
-
-def search_overrides(method: str | None, beam: int | None) -> dict[str, object]:
-    return {name: value for name, value in {"search.method": method, "search.beam": beam}.items() if value is not None}
 
 
 def parse_weights(text: str | None) -> list[float]:

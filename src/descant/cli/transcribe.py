@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from descant.cli.decoding import ChunkFrames, Head, LeftFrames, decoding_overrides
-from descant.cli.options import Beam, Device, Json, Method, Model, TrustTask, json_line, search_overrides
+from descant.cli.decoding import Beam, ChunkFrames, Head, LeftFrames, Method, search_overrides
+from descant.cli.options import Device, Json, Model, TrustTask, json_line
 from descant.errors import DescantError
 from descant.messages import list_some, printable
 
@@ -50,7 +50,9 @@ def transcribe(
     targets = output_paths(audio, paths, out, f".{form}") if out else {}
     if not overwrite and (taken := [str(target) for target in targets.values() if target.exists()]):
         raise DescantError(f"{out} already holds {list_some(taken, 3)}.", "Choose another --out, or pass --overwrite.")
-    overrides = search_overrides(method, beam) | decoding_overrides(head, chunk_frames, left_frames)
+    overrides = search_overrides(
+        method=method, beam=beam, head=head, chunk_frames=chunk_frames, left_frames=left_frames
+    )
     loaded = api.load(model, overrides, device=device, trust_task=trust_task)
     results, status = loaded.transcribe_each(paths, stream), 0
     named = form == Format.TXT and (len(audio) > 1 or paths != audio)
