@@ -7,19 +7,14 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from descant.api import evaluation
 from descant.data.audio import AudioError
-from descant.data.index import Index
 from descant.inference import alignment, speakers, transcription
 from descant.inference.loaded import Audio, LoadedModel, choose_device
 from descant.inference.streaming import Session
 from descant.interop.importers.pretrained import imported
 from descant.interop.onnx.folder import export
-from descant.reports.transcript_errors import write_error_report
-from descant.scoring.references import check_references, rates_if_normalised
 from descant.scoring.trials import ScoredTrials
-from descant.storage.kinds import ERROR_REPORT
-from descant.storage.outputs import Outputs
-from descant.tasks.abilities import Embeds, Transcribes
 from descant.text.sentences import Split
 from descant.transcripts.alignment import Alignment
 from descant.transcripts.transcript import Transcript
@@ -115,22 +110,7 @@ class TrainedModel(LoadedModel):
         A speaker model is scored on `trials` if they are given. A recogniser can write its aligned `errors` to a file.
         If case or punctuation makes much of its errors, "wer_normalised" and "cer_normalised" are without those.
         """
-        tokenizer = transcription.recogniser(self).tokenizer if errors else None
-        if errors:
-            Outputs(overwrite, manifests=[manifest], model=self.folder).check_file(Path(errors), ERROR_REPORT)
-        if trials or isinstance(self.task, Embeds):
-            return self.score_trials(manifest, trials).figures
-        utterances = list(Index.open(Path(manifest)))
-        if isinstance(self.task, Transcribes):
-            check_references(utterances, manifest, self.task.tokenizer)
-        predictions = self.predict_all(utterances, manifest)
-        if errors and tokenizer:
-            write_error_report(Path(errors), utterances, [each.text for each in predictions], tokenizer)
-        figures = self.task.score(utterances, predictions).metrics
-        if isinstance(self.task, Transcribes):
-            texts = [each.text for each in predictions]
-            return figures | rates_if_normalised(utterances, texts, self.task.tokenizer, figures)
-        return figures
+        return evaluation.evaluate(self, manifest, trials, errors, overwrite)
 
     def export(
         self, out: str | Path, *, int8: bool = False, check: Sequence[str | Path] = (), overwrite: bool = False
