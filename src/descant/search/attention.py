@@ -8,7 +8,7 @@ from torch import Tensor
 from descant import pulse
 from descant.search.alignment import aligned_hypotheses, token_scores
 from descant.search.ctc_prefix import PrefixScorer
-from descant.search.hypothesis import Hypothesis
+from descant.search.hypothesis import Hypothesis, ranked_hypotheses
 from descant.search.scorers import Scorers, weighted_sum
 from descant.search.settings import SearchSettings
 from descant.text.units import BLANK_ID, SOS_EOS_ID
@@ -77,15 +77,21 @@ def attention_search(
         prefixes = PrefixScorer(ctc_log_probs, lengths, settings.width)
         joint = [(1 - settings.ctc_weight, own), (settings.ctc_weight, prefixes)]
     limits = (lengths * settings.max_length).ceil().long().clamp(max=decoder.most_tokens)
-    tokens = _best_tokens([*joint, *scorers], limits, settings)
-    logits, weights, _ = decoder.follow(tokens[:, :-1], memory)
-    log_probs = logits.float().log_softmax(-1).gather(2, tokens[..., None])[..., 0]
-    places = weights.float().log() if ctc_log_probs is None else token_scores(ctc_log_probs, tokens)
-    return aligned_hypotheses(tokens, (tokens != SOS_EOS_ID).sum(1), places, lengths, log_probs)
+    spelled, scores = _ended_beam([*joint, *scorers], limits, settings)
+    counts = (spelled != SOS_EOS_ID).sum(2)
+
+    def read(slot: Tensor) -> list[Hypothesis]:
+        tokens = spelled.take_along_dim(slot[..., None], 1)[:, 0]
+        logits, weights, _ = decoder.follow(tokens[:, :-1], memory)
+        log_probs = logits.float().log_softmax(-1).gather(2, tokens[..., None])[..., 0]
+        places = weights.float().log() if ctc_log_probs is None else token_scores(ctc_log_probs, tokens)
+        return aligned_hypotheses(tokens, counts.gather(1, slot)[:, 0], places, lengths, log_probs)
+
+    return ranked_hypotheses(scores, (counts + 1) ** settings.length_norm, read, settings.nbest is not None)
 
 
-def _best_tokens(scorers: Scorers, limits: Tensor, settings: SearchSettings) -> Tensor:
-    """(N, U): each utterance's best hypothesis of at most `limits` (N,) tokens, followed by at least one <sos/eos>.
+def _ended_beam(scorers: Scorers, limits: Tensor, settings: SearchSettings) -> tuple[Tensor, Tensor]:
+    """Hypotheses (N, B, U) of at most `limits` (N,) tokens, each followed by at least one <sos/eos>, and their scores.
 
     A hypothesis that has ended keeps its slot and its score, until better ones push it out or all have ended.
     A slot that holds none has a score of -inf, and counts as ended.
@@ -107,7 +113,7 @@ def _best_tokens(scorers: Scorers, limits: Tensor, settings: SearchSettings) -> 
         spelled = torch.cat([spelled.take_along_dim(parents[..., None], 1), tokens[..., None]], 2)
         for _, scorer in scorers:
             scorer.extend(parents, tokens)
-    return spelled[:, 0, 1:]
+    return spelled[..., 1:], scores
 
 
 def _allowed(candidates: Tensor, scores: Tensor, ended: Tensor, must_end: Tensor) -> Tensor:

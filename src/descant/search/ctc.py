@@ -5,7 +5,7 @@ from torch import Tensor
 
 from descant.features.padding import valid_positions
 from descant.search.alignment import aligned_hypotheses, token_scores
-from descant.search.hypothesis import Hypothesis, extend_hashes, read_hypotheses
+from descant.search.hypothesis import Hypothesis, Step, extend_hashes, ranked_hypotheses, read_hypotheses, trace_back
 from descant.search.scorers import FrameScores, Scorers
 from descant.text.units import BLANK_ID
 
@@ -20,45 +20,80 @@ def ctc_greedy_search(log_probs: Tensor, lengths: Tensor) -> list[Hypothesis]:
 
 
 @torch.no_grad()
-def ctc_prefix_search(log_probs: Tensor, lengths: Tensor, beam: int = 4, scorers: Scorers = ()) -> list[Hypothesis]:
+def ctc_prefix_search(
+    log_probs: Tensor, lengths: Tensor, beam: int = 4, scorers: Scorers = (), whole_beam: bool = False
+) -> list[Hypothesis]:
     """Prefix beam search (Hannun et al., 2014), which sums over alignments. Tokens are placed at their peaks.
 
-    Each slot has the log-probabilities of its prefix ending on a blank and on its last token, both -inf if it is
-    empty. All utterances advance together, and the host waits only once the last frame is done.
+    All utterances advance together, and the host waits only once the last frame is done.
     """
     rows, frames, classes = log_probs.shape
     lengths = lengths.to(log_probs.device)
     # Past the end of a row the blank is certain, which changes no prefix's probability.
     certain_blank = torch.where(torch.arange(classes, device=lengths.device) == BLANK_ID, 0.0, -torch.inf)
     padded = log_probs.float().where(valid_positions(lengths, frames)[..., None], certain_blank)
-    in_blank = torch.where(torch.arange(beam, device=lengths.device) == 0, 0.0, -torch.inf).expand(rows, beam)
-    in_token = torch.full_like(in_blank, -torch.inf)
-    last = hashes = lengths.new_zeros(rows, beam)
-    stems, spelled = hashes - 1, lengths.new_zeros(rows, beam, frames)
-    added = FrameScores(scorers)
-    for frame, column in enumerate(padded.unbind(1)):
-        total, again = torch.logaddexp(in_blank, in_token), column.gather(1, last)
-        longer = (total[..., None] + column[:, None]).scatter_(2, last[..., None], (in_blank + again)[..., None])
-        arriving = _take_known_prefixes(longer, hashes, stems, last, total > -torch.inf)
-        in_blank, in_token = total + column[:, BLANK_ID, None], torch.logaddexp(in_token + again, arriving)
+    kept = PrefixBeam(rows, beam, lengths.device, scorers)
+    history = [kept.advance(column) for column in padded.unbind(1)]
+    scores = kept.final_scores()
+
+    def read(slot: Tensor) -> list[Hypothesis]:
+        # An empty slot's path may hold more tokens than its row has frames.
+        path = trace_back(history, slot)[0].where(scores.gather(1, slot) > -torch.inf, BLANK_ID)
+        blanks = path == BLANK_ID
+        counts = (~blanks).sum(1)
+        tokens = path.gather(1, blanks.byte().argsort(dim=1, stable=True))[:, : int(counts.max())]
+        return aligned_hypotheses(tokens, counts, token_scores(log_probs, tokens), lengths)
+
+    return ranked_hypotheses(scores, kept.sizes, read, whole_beam)
+
+
+class PrefixBeam:
+    """The prefixes of N utterances, in `width` slots each.
+
+    Each slot has the log-probabilities of its prefix ending on a blank and on its last token, both -inf if it is empty.
+    """
+
+    def __init__(self, rows: int, width: int, device: torch.device, scorers: Scorers) -> None:
+        self._in_blank = torch.where(torch.arange(width, device=device) == 0, 0.0, -torch.inf).expand(rows, width)
+        self._in_token = torch.full_like(self._in_blank, -torch.inf)
+        self._last = self._hashes = torch.zeros(rows, width, dtype=torch.int64, device=device)
+        self._stems, self._added = self._hashes - 1, FrameScores(scorers)
+        self.sizes = torch.ones_like(self._last)
+        """Prefixes are compared by their totals, whatever their length."""
+
+    @property
+    def scores(self) -> Tensor:
+        """The CTC head's own."""
+        return torch.logaddexp(self._in_blank, self._in_token)
+
+    def advance(self, column: Tensor) -> Step:
+        """By one frame's log-probabilities (N, V).
+
+        A prefix that stays has a blank. Its log-probability is its last token's if that is still sounding, else -inf.
+        """
+        total, last, hashes, classes = self.scores, self._last, self._hashes, column.shape[1]
+        again = column.gather(1, last)
+        longer = (total[..., None] + column[:, None]).scatter_(2, last[..., None], (self._in_blank + again)[..., None])
+        arriving = _take_known_prefixes(longer, hashes, self._stems, last, total > -torch.inf)
+        in_blank, in_token = total + column[:, BLANK_ID, None], torch.logaddexp(self._in_token + again, arriving)
         longer[..., BLANK_ID] = torch.logaddexp(in_blank, in_token)
-        scores, pairs = added.best_pairs(longer)
+        scores, pairs = self._added.best_pairs(longer)
         parents, tokens = pairs // classes, pairs % classes
-        added.extend(parents, tokens)
+        self._added.extend(parents, tokens)
         stays = tokens == BLANK_ID
-        in_blank = in_blank.gather(1, parents).where(stays, -torch.inf)
-        in_token = in_token.gather(1, parents).where(stays, scores)
-        last = last.gather(1, parents).where(stays, tokens)
-        stems = stems.gather(1, parents).where(stays, hashes.gather(1, parents))
-        hashes = extend_hashes(hashes.gather(1, parents), tokens)
-        spelled = spelled.take_along_dim(parents[..., None], 1)
-        spelled[..., frame] = tokens
-    winners = (torch.logaddexp(in_blank, in_token) + added.final()).argmax(1)
-    best = spelled.take_along_dim(winners[:, None, None], 1)[:, 0]
-    blanks = best == BLANK_ID
-    counts = (~blanks).sum(1)
-    tokens = best.gather(1, blanks.byte().argsort(dim=1, stable=True))[:, : int(counts.max())]
-    return aligned_hypotheses(tokens, counts, token_scores(log_probs, tokens), lengths)
+        self._in_blank = in_blank.gather(1, parents).where(stays, -torch.inf)
+        self._in_token = in_token.gather(1, parents).where(stays, scores)
+        self._last = last.gather(1, parents).where(stays, tokens)
+        self._stems = self._stems.gather(1, parents).where(stays, hashes.gather(1, parents))
+        self._hashes = extend_hashes(hashes.gather(1, parents), tokens)
+        return parents, tokens, column.gather(1, self._last).where(self._in_token > self._in_blank, -torch.inf)
+
+    def final_scores(self) -> Tensor:
+        """With the scorers' scores, if the audio ends here."""
+        return self.scores + self._added.final()
+
+    def subtract(self, amounts: Tensor) -> None:
+        self._in_blank, self._in_token = self._in_blank - amounts, self._in_token - amounts
 
 
 def _take_known_prefixes(longer: Tensor, hashes: Tensor, stems: Tensor, last: Tensor, in_use: Tensor) -> Tensor:

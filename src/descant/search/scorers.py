@@ -9,8 +9,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from descant.search.settings import SearchSettings
-from descant.text.units import BLANK_ID, Tokenizer
+from descant.text.units import BLANK_ID
 
 
 class Scorer(Protocol):
@@ -31,15 +30,11 @@ class Scorer(Protocol):
 
 Scorers = Sequence[tuple[float, Scorer]]
 """Each with its weight."""
-MakeScorer = Callable[[SearchSettings, Tokenizer, int, torch.device], tuple[float, Scorer] | None]
-"""For so many utterances of `settings.width` prefixes each. None if the settings do not ask for this scorer."""
-
-# Those that any head can use. An attention decoder and its CTC prefixes are scorers too, but belong to their head.
-SCORERS: dict[str, MakeScorer] = {}
 
 
-def scorers_for(settings: SearchSettings, tokenizer: Tokenizer, rows: int, device: torch.device) -> Scorers:
-    return [made for make in SCORERS.values() if (made := make(settings, tokenizer, rows, device))]
+def reordered(state: Sequence[Tensor], parents: Tensor) -> list[Tensor]:
+    """Tensors (N, B, ...), for the prefixes `parents` (N, B)."""
+    return [part.take_along_dim(parents.view(*parents.shape, *[1] * (part.ndim - 2)), 1) for part in state]
 
 
 def weighted_sum(scorers: Scorers, read: Callable[[Scorer], Tensor]) -> Tensor:

@@ -32,6 +32,20 @@ class SearchSettings(ChunkSettings):
     """The language that Whisper's decoder is told, or `auto` to detect it; by default `model.whisper.language`."""
     suppress_tokens: bool = True
     """Whisper's decoder writes no signs for sounds or speakers, such as ( and ♪, and no empty transcript."""
+    nbest: int | None = Field(None, ge=1, le=128)
+    """Also give up to this many different transcripts, with their scores."""
+    hot_word_weight: float = Field(2.0, ge=0, le=100)
+    """The bonus for each token of a hot word that has no weight of its own; 0 switches all hot words off."""
+    lm_weight: float | None = Field(None, ge=0, le=100)
+    """The factor on the language model's scores. Unset: one that suits the head and the kind of model."""
+    lm_bonus: float | None = Field(None, ge=-100, le=100)
+    """Added to the language model's log-probability of each word or token; raise it if words go missing."""
+    lm_units: Literal["auto", "words", "tokens"] = "auto"
+    """What the symbols of an ARPA file are; `auto` compares them with the recogniser's tokens."""
+    lodr_weight: float = Field(0.5, ge=0, le=2)
+    """The factor on the n-gram that LODR subtracts, as a fraction of `search.lm_weight`."""
+    rescore: bool = False
+    """Search without the language model, and use it only to rank the finished hypotheses."""
 
     def fields_not_in_use(self) -> dict[str, str]:
         return unused_unless(self.method == "beam", ["beam"], "it applies with search.method=beam")

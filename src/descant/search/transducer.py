@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from descant.features.padding import valid_positions
-from descant.search.hypothesis import Hypothesis, extend_hashes, read_hypotheses
-from descant.search.scorers import FrameScores, Scorers
+from descant.search.hypothesis import Hypothesis, Step, extend_hashes, ranked_hypotheses, read_hypotheses, trace_back
+from descant.search.scorers import FrameScores, Scorers, reordered
 from descant.text.units import BLANK_ID
 
 FRAMES_AHEAD = 8
@@ -91,6 +91,7 @@ def beam_search(
     beam: int = 4,
     blank_penalty: float = 0.0,
     scorers: Scorers = (),
+    whole_beam: bool = False,
 ) -> list[Hypothesis]:
     """Modified beam search over `encoder_out` (N, T, D). The winner has the best score per token, context included."""
     rows, frames, _ = encoder_out.shape
@@ -98,7 +99,8 @@ def beam_search(
     projected = joiner.encoder_proj(encoder_out)
     kept = Beam(predictor, joiner, rows, beam, blank_penalty, scorers)
     history = [kept.advance(projected[:, frame], valid[:, frame, None]) for frame in range(frames)]
-    return read_hypotheses(*_trace_back(history, (kept.final_scores() / kept.sizes).argmax(1, keepdim=True)))
+    scores = kept.final_scores() / kept.sizes
+    return ranked_hypotheses(scores, kept.sizes, lambda slot: read_hypotheses(*trace_back(history, slot)), whole_beam)
 
 
 class Beam:
@@ -115,18 +117,17 @@ class Beam:
         """The transducer's own."""
         self.sizes = slots.new_full((rows, width), predictor.start_length)
 
-    def advance(self, projected: Tensor, active: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def advance(self, projected: Tensor, active: Tensor) -> Step:
         """Keep the best pairs of hypothesis and token at a frame (N, J), then merge those that spell the same.
 
-        Gives each slot's parent slot, token and log-probability, all (N, width). In rows that are not `active` (N, 1),
-        each slot continues itself with a blank and keeps its score.
+        In rows that are not `active` (N, 1), each slot continues itself with a blank and keeps its score.
         """
         predicted, state = self._predictor.step(self._state, self._last)
         log_probs = _log_probs(self._joiner, projected[:, None], predicted, self._blank_penalty)
         best_scores, pairs = self._added.best_pairs(self.scores[..., None] + log_probs)
         parents = (pairs // log_probs.shape[-1]).where(active, self._slots)
         self._last = tokens = (pairs % log_probs.shape[-1]).where(active, BLANK_ID)
-        self._state = [part.take_along_dim(parents.view(*parents.shape, *[1] * (part.ndim - 2)), 1) for part in state]
+        self._state = reordered(state, parents)
         self._added.extend(parents, tokens)
         self._hashes = extend_hashes(self._hashes.gather(1, parents), tokens)
         self.sizes = self.sizes.gather(1, parents) + (tokens != BLANK_ID)
@@ -136,6 +137,9 @@ class Beam:
     def final_scores(self) -> Tensor:
         """With the scorers' share, if the audio ends here."""
         return self.scores + self._added.final()
+
+    def subtract(self, amounts: Tensor) -> None:
+        self.scores = self.scores - amounts
 
 
 def _log_probs(joiner: Joiner, frames: Tensor, predicted: Tensor, blank_penalty: float) -> Tensor:
@@ -151,17 +155,3 @@ def _merge_equal(scores: Tensor, hashes: Tensor) -> Tensor:
     equal = hashes[:, :, None] == hashes[:, None, :]
     totals = scores[:, None, :].where(equal, -torch.inf).logsumexp(-1)
     return totals.masked_fill(equal.tril(-1).any(-1), -torch.inf)
-
-
-def _trace_back(history: list[tuple[Tensor, Tensor, Tensor]], slot: Tensor) -> tuple[Tensor, Tensor]:
-    """Tokens and log-probabilities (N, T) of the paths that end in `slot` (N, 1).
-
-    `history` holds each frame's parent slots, tokens and log-probabilities, all (N, beam).
-    """
-    path_tokens = slot.new_empty(len(slot), len(history))
-    path_log_probs = torch.empty_like(path_tokens, dtype=torch.float32)
-    for frame, (parents, tokens, log_probs) in reversed(list(enumerate(history))):
-        path_tokens[:, frame, None] = tokens.gather(1, slot)
-        path_log_probs[:, frame, None] = log_probs.gather(1, slot)
-        slot = parents.gather(1, slot)
-    return path_tokens, path_log_probs

@@ -78,7 +78,10 @@ class Head(ABC):
 
     @abstractmethod
     def search(self, encoded: Tensor, frames: Tensor, settings: SearchSettings, scorers: Scorers) -> list[Hypothesis]:
-        """The best hypothesis for each row of `encoded` (N, T, D). The scorers follow `settings.width` of them."""
+        """The best hypothesis for each row of `encoded` (N, T, D). The scorers follow `settings.width` of them.
+
+        With `settings.nbest`, each comes with its `others`.
+        """
 
 
 @runtime_checkable

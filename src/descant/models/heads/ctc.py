@@ -8,7 +8,6 @@ from torch.nn import functional
 from descant import rnnt
 from descant.controls import Controls
 from descant.data.batch import Batch
-from descant.errors import DescantError
 from descant.features.padding import valid_positions
 from descant.kernels.agreement import KernelCheck
 from descant.kernels.loss_checks import LossChecks
@@ -19,7 +18,7 @@ from descant.search.ctc import ctc_greedy_search, ctc_prefix_search
 from descant.search.hypothesis import Hypothesis
 from descant.search.scorers import Scorers
 from descant.search.settings import SearchSettings
-from descant.search.streaming import CtcStream
+from descant.search.streaming import CtcPrefixStream, CtcStream, StreamSearch
 from descant.text.units import BLANK_ID
 
 
@@ -58,17 +57,19 @@ class CtcHead(Head):
         return terms
 
     def search(self, encoded: Tensor, frames: Tensor, settings: SearchSettings, scorers: Scorers) -> list[Hypothesis]:
-        if scorers or (settings.method == "beam" and settings.ctc_prefixes):
-            return ctc_prefix_search(self.log_probs(encoded), frames, settings.width, scorers)
+        if _by_prefixes(settings, scorers):
+            whole_beam = settings.nbest is not None
+            return ctc_prefix_search(self.log_probs(encoded), frames, settings.width, scorers, whole_beam)
         return ctc_greedy_search(self.log_probs(encoded), frames)
 
-    def stream(self, settings: SearchSettings, scorers: Scorers) -> CtcStream:
-        if scorers:
-            raise DescantError(
-                "In a stream the CTC head is decoded greedily, which leaves a scorer no choice.",
-                "Decode with a transducer head, or without streaming.",
-            )
+    def stream(self, settings: SearchSettings, scorers: Scorers) -> StreamSearch:
+        if _by_prefixes(settings, scorers):
+            return CtcPrefixStream(self.log_probs, settings.width, self._project.weight.device, scorers)
         return CtcStream(self.log_probs)
+
+
+def _by_prefixes(settings: SearchSettings, scorers: Scorers) -> bool:
+    return bool(scorers or settings.nbest or (settings.method == "beam" and settings.ctc_prefixes))
 
 
 def consistency_losses(log_probs: Tensor, frames: Tensor) -> Tensor:

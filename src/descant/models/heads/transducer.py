@@ -184,9 +184,10 @@ class TransducerHead(Head):
         return {"simple": (drawn.value(0), simple), "pruned": (drawn.value(1), pruned)}
 
     def search(self, encoded: Tensor, frames: Tensor, settings: SearchSettings, scorers: Scorers) -> list[Hypothesis]:
-        if settings.method == "greedy" and not scorers:
-            return greedy_search(self._decoder, self.joiner, encoded, frames, settings.blank_penalty)
-        return beam_search(self._decoder, self.joiner, encoded, frames, settings.width, settings.blank_penalty, scorers)
+        penalty, whole_beam = settings.blank_penalty, settings.nbest is not None
+        if settings.method == "greedy" and not (scorers or whole_beam):
+            return greedy_search(self._decoder, self.joiner, encoded, frames, penalty)
+        return beam_search(self._decoder, self.joiner, encoded, frames, settings.width, penalty, scorers, whole_beam)
 
     def stream(self, settings: SearchSettings, scorers: Scorers) -> TransducerStream:
         return TransducerStream(self._decoder, self.joiner, settings.width, settings.blank_penalty, scorers)

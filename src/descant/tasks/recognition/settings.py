@@ -41,8 +41,6 @@ class RecognitionSettings(TaskSettings):
         if self.model.causal and not issubclass(HEADS[self.head], SearchesStreams):
             others = " or ".join(name for name, kind in HEADS.items() if issubclass(kind, SearchesStreams))
             raise ValueError(f"the {self.head} head cannot decode a stream: with model.causal, decode by {others}")
-        if self.model.causal and self.search.ctc_prefixes:
-            raise ValueError("a causal model's CTC head is decoded greedily: set search.ctc_prefixes=false")
         return self
 
     @model_validator(mode="after")

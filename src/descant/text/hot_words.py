@@ -1,0 +1,97 @@
+"""Lists of hot words: a phrase on each line, with an optional weight, and the tokens that write each phrase."""
+
+import logging
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
+from typing import NamedTuple
+
+from descant.errors import DescantError
+from descant.messages import list_some
+from descant.text.normalise import normalise
+from descant.text.vocabulary import Vocabulary
+from descant.textfiles import declared_separator
+
+logger = logging.getLogger(__name__)
+
+MAX_PHRASES = 100_000
+MAX_CHARACTERS = 200
+MAX_WEIGHT = 100
+
+_NUMBER = r"[-+]?(?:\d+[.,]?\d*|\.\d+)(?:e[-+]?\d+)?|[-+]?inf|nan"
+# A colon or a comma between two digits belongs to the phrase, as in 3:16 and 1,000.
+_WEIGHTED = re.compile(rf'(.*?)(?:\t|[;|]|(?<!\d)[:,]|[:,](?=\s))\s*"?({_NUMBER})"?', re.IGNORECASE)
+_HEADER = re.compile(r'"?(phrase|(hot[ _-]?)?word|term|name)s?"?\s*[\t,;|]\s*"?(weight|score|boost|bonus)s?"?', re.I)
+
+
+class HotWord(NamedTuple):
+    text: str
+    weight: float | None
+    """The bonus for each token, if it has one of its own."""
+
+
+class SpelledPhrase(NamedTuple):
+    tokens: list[int]
+    bonus: float
+    """For all its tokens together."""
+    ends_with_word: bool
+    """Whether it counts only where its last word ends."""
+
+
+def parse_hot_words(lines: Iterable[str] | Mapping[str, float | None], source: str) -> list[HotWord]:
+    """From lines such as `Kubernetes` and `New York :3`, or from phrases with their weights."""
+    found = []
+    for number, line in enumerate(lines, 1):
+        place = f"{source}, line {number}"
+        if not isinstance(line, str):
+            remedy = 'Give a list of phrases, or a mapping such as {"New York": 3}.'
+            raise DescantError(f"{place}: a hot word is text, and this is a {type(line).__name__}.", remedy)
+        if len(line.strip()) > MAX_CHARACTERS:
+            remedy = "Write one short phrase on each line. For running text, use `descant lm`."
+            raise DescantError(f"{place}: the phrase has over {MAX_CHARACTERS} characters.", remedy)
+        text, weight = (line, lines[line]) if isinstance(lines, Mapping) else _split(line)
+        if weight is not None and not (isinstance(weight, Real) and abs(weight) <= MAX_WEIGHT):
+            remedy = f"Give a number from -{MAX_WEIGHT} to {MAX_WEIGHT}. Usual weights are 1 to 4."
+            raise DescantError(f"{place}: {text!r} has the weight {weight!r}.", remedy)
+        if normalise(text):
+            found.append(HotWord(normalise(text), None if weight is None else float(weight)))
+        if len(found) > MAX_PHRASES:
+            raise DescantError(f"{source} has over {MAX_PHRASES:,} hot words.", "Use `descant lm` for so much text.")
+    return found
+
+
+def _split(line: str) -> tuple[str, float | None]:
+    """A spreadsheet adds quotation marks, a header, and separators for empty cells."""
+    line = line.strip().strip("\t,;| ")
+    if declared_separator(line) or line == "sep=" or _HEADER.fullmatch(line):
+        return "", None
+    found = _WEIGHTED.fullmatch(line)
+    text = (found[1] if found else line).strip()
+    text = text[1:-1].replace('""', '"') if len(text) > 1 and text[0] == text[-1] == '"' else text
+    return text, float(found[2].replace(",", ".")) if found else None
+
+
+class Spellings:
+    """The hot words that a model can write. It warns of the others."""
+
+    def __init__(self, hot_words: Sequence[HotWord], vocabulary: Vocabulary) -> None:
+        ways = vocabulary.spell([each.text for each in hot_words])
+        self._space = vocabulary.space
+        self._spelled = [(each, spelled) for each, spelled in zip(hot_words, ways, strict=True) if spelled]
+        if lost := [repr(each.text) for each, spelled in zip(hot_words, ways, strict=True) if not spelled]:
+            logger.warning(
+                "The model has no tokens for some characters of these hot words, which are ignored: %s. "
+                "Write them as the training transcripts would, with numbers in words. A weight follows a colon.",
+                list_some(lost),
+            )
+
+    def weighted(self, default_weight: float) -> list[SpelledPhrase]:
+        """All the spellings of a phrase get the same bonus, or the one with most tokens would always win."""
+        phrases = []
+        for (text, weight), spelled in self._spelled:
+            fewest = min(len(tokens) - (tokens[0] == self._space) for tokens in spelled)
+            # Korean adds particles to a name, and Chinese marks no word's end. Neither script has letter case.
+            ends_with_word = text[-1].lower() != text[-1].upper() or text[-1].isdigit()
+            if bonus := fewest * (default_weight if weight is None else weight):
+                phrases += [SpelledPhrase(tokens, bonus, ends_with_word) for tokens in spelled]
+        return phrases
