@@ -14,6 +14,7 @@ from descant.models.encoders.base import EncoderStream
 from descant.scoring.detection import Tradeoff
 from descant.search.hypothesis import Hypothesis
 from descant.search.streaming import StreamSearch
+from descant.search.token_model import TokenModel
 from descant.text.units import Tokenizer
 from descant.transcripts.transcript import Transcript
 
@@ -55,6 +56,14 @@ class LearnsFromSurroundings(Protocol):
 
     def joined_targets(self, first: Utterance, second: Utterance) -> Sequence[int]:
         """Of one said after the other: at most one more than the two have apart."""
+
+
+@runtime_checkable
+class ModelsText(Protocol):
+    """A language model over a recogniser's tokens."""
+
+    tokenizer: Tokenizer
+    token_model: TokenModel
 
 
 class TooShort(AudioError):

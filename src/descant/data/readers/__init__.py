@@ -33,7 +33,7 @@ from descant.data.readers.headers import Completer
 from descant.data.readers.manifest import Manifest
 from descant.data.readers.sample import Sample
 
-__all__ = ["FORMS", "Entry", "Form", "Manifest", "ManifestError", "chunks", "read_entries"]
+__all__ = ["FORMS", "Entry", "Form", "Manifest", "ManifestError", "chunks", "parse_entries", "read_entries"]
 
 _CHUNK_LINES = 16384
 _JSON_START = re.compile(r"\{|\[\s*([\[\]{]|$)")
@@ -69,7 +69,7 @@ def read_entries(manifest: Manifest) -> Iterator[Entry | ManifestError]:
     """Every utterance and every fault, in the manifest's order. Ids are unique and durations are known."""
     ids, completer = IdSet(), Completer(manifest)
     position = 0
-    for parsed in chunks(_parse(manifest), _CHUNK_LINES):
+    for parsed in chunks(parse_entries(manifest), _CHUNK_LINES):
         completed = iter(completer.complete([entry for entry in parsed if isinstance(entry, Entry)]))
         chunk = [next(completed) if isinstance(entry, Entry) else entry for entry in parsed]
         repeats = iter(ids.add([entry.utterance.id for entry in chunk if isinstance(entry, Entry)]))
@@ -89,7 +89,8 @@ def read_entries(manifest: Manifest) -> Iterator[Entry | ManifestError]:
     yield from completer.warnings()
 
 
-def _parse(manifest: Manifest) -> Iterator[Entry | ManifestError]:
+def parse_entries(manifest: Manifest) -> Iterator[Entry | ManifestError]:
+    """As the form gives them: no header is read for a duration, and ids may repeat."""
     try:
         is_empty = True
         sample = _sample(manifest)

@@ -49,10 +49,9 @@ def describe(sample: Sample) -> Refusal | None:
     if sample.path.is_dir():
         return _describe_folder(sample.path)
     line = sample.first_line[:1000]
-    by_magic = [refusal for magic, refusal in _MAGIC.items() if sample.magic.startswith(magic)]
     by_line = [refusal for pattern, refusal in _FIRST_LINES.items() if re.match(pattern, line)]
-    if by_magic or by_line:
-        return (by_magic + by_line)[0]
+    if refusal := by_magic(sample) or next(iter(by_line), None):
+        return refusal
     if sample.keys:
         fields = ascii(sorted(sample.keys))[1:-1][:200]
         return Refusal(f"JSON without a field for the audio (the fields are {fields})", 'Name it "audio_filepath".')
@@ -72,6 +71,10 @@ def describe(sample: Sample) -> Refusal | None:
         form = f"a CSV or TSV table without a column for the audio (its first line is {excerpt(line)})"
         return Refusal(form, f"Name that column {AUDIO_NAMES}.")
     return None
+
+
+def by_magic(sample: Sample) -> Refusal | None:
+    return next((refusal for magic, refusal in _MAGIC.items() if sample.magic.startswith(magic)), None)
 
 
 def manifests_in(folder: Path) -> list[str]:
