@@ -1,9 +1,11 @@
 """A stored model on its device, and what every use of it shares."""
 
+import copy
 import logging
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +15,7 @@ from descant.data.audio import AudioError, resample, turned_down, whole_file
 from descant.data.audio.samples import Samples, checked_rate, checked_samples
 from descant.data.index import Utterance
 from descant.errors import DescantError
+from descant.inference.guidance.knowledge import Knowledge, able_search
 from descant.inference.prediction import (
     BATCH_SECONDS,
     batch_rows,
@@ -22,11 +25,15 @@ from descant.inference.prediction import (
     whole_seconds,
 )
 from descant.models.layers.int8 import use_int8
-from descant.settings import flatten
+from descant.search.settings import SearchSettings
+from descant.settings import flatten, validate
 from descant.storage.checkpoints import find_model
 from descant.storage.model_folder import StoredModel
+from descant.tasks.abilities import TakesGuide
 from descant.tasks.task import BUILT_IN_TASKS
 from descant.text.normalisation import NORMALISATION_SETTINGS
+from descant.text.reading import load_tokenizer
+from descant.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -74,10 +81,25 @@ class LoadedModel:
         self.task, self.settings, self.facts = stored.task, stored.settings, dict(stored.facts)
         self.sample_rate = stored.settings.features.sample_rate
         self.task.model.to(self.device).eval()
-        # A user's task may read any setting.
-        unused = stored.settings.unused_in_decoding() if stored.task_name in BUILT_IN_TASKS else {}
-        self._idle_overrides = {name: unused[name] for name in flatten(overrides) if name in unused}
-        """Those that have no effect, each with the reason."""
+        self.knowledge, self._given, self._task_name = Knowledge(), flatten(overrides), stored.task_name
+        self.asked_search = self.task.search if isinstance(self.task, TakesGuide) else SearchSettings()
+        """Before hot words, a language model or an n-best list have widened it."""
+        if self.asked_search.nbest:
+            self.task = self.guided(self.knowledge, {}).task
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """With the stored normalisation, since `text.*` overrides change only how transcripts are scored."""
+        return Vocabulary(load_tokenizer(self.folder))
+
+    def guided(self, knowledge: Knowledge, changes: Mapping[str, Any]) -> Self:
+        """A model with the same weights, whose search has this knowledge and these changes to its settings."""
+        task, view = self.offering(TakesGuide, "a recogniser"), copy.copy(self)
+        search = validate(SearchSettings, self.asked_search.model_dump() | dict(changes), "the call", "search.")
+        guide = knowledge.guide(search, self.device)
+        view.task = task.guided(able_search(search, guide, self._given), guide)
+        view.knowledge, view.asked_search = knowledge, search
+        return view
 
     def use_int8(self) -> None:
         """Take the encoder's large matrix products in 8-bit integers from now on, which is faster and less precise."""
@@ -90,9 +112,16 @@ class LoadedModel:
         elif torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
             logger.warning("This CPU lacks AVX2, without which torch may be slower in int8 than in float32.")
 
-    def warn_of_idle_overrides(self, given_as: Mapping[str, str] | None = None) -> None:
-        for name, reason in self._idle_overrides.items():
-            logger.warning("%s has no effect: %s.", (given_as or {}).get(name, name), reason)
+    def warn_of_idle_overrides(self, given_as: Mapping[str, str] | None = None, *, is_final: bool = False) -> None:
+        """Unless the model `is_final`, a later call may still bring hot words or a language model."""
+        if self._task_name not in BUILT_IN_TASKS:  # A user's task may read any setting.
+            return
+        unused = getattr(self.task, "settings", self.settings).unused_in_decoding()
+        if isinstance(self.task, TakesGuide) and self.task.search.method != self.asked_search.method:
+            unused["search.method"] = "hot words, language models and n-best lists need a beam search"
+        unused |= self.knowledge.settings_not_in_use() if is_final else {}
+        for name in filter(unused.__contains__, self._given):
+            logger.warning("%s has no effect: %s.", (given_as or {}).get(name, name), unused[name])
 
     def offering(self, ability: type[Ability], called: str) -> Ability:
         """The task, if it has this ability."""

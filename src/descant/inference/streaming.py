@@ -9,9 +9,9 @@ from torch import Tensor
 
 from descant.data.audio.samples import Samples, checked_piece, checked_rate
 from descant.errors import DescantError
-from descant.search.streaming import Emission, as_hypothesis
+from descant.search.streaming import BeamStream, Emission, as_hypothesis
 from descant.tasks.abilities import Transcribes
-from descant.transcripts.transcript import Transcript, Word
+from descant.transcripts.transcript import RankedTranscript, Transcript, Word
 
 
 class Session:
@@ -20,12 +20,12 @@ class Session:
     Apart from the transcript itself, neither its memory nor its work for a chunk grows with the stream's length.
     """
 
-    def __init__(self, task: Transcribes, sample_rate: int) -> None:
+    def __init__(self, task: Transcribes, sample_rate: int, nbest: int | None = None) -> None:
         task.tokenizer.require_text()
         self._encoder, self._search = task.open_stream()
         self._model_rate, self._text = sample_rate, _GrowingTranscript(task)
         self._resampler: _Resampler | None = None
-        self._samples_heard = 0
+        self._samples_heard, self._nbest = 0, nbest
         self._result, self._finished = Transcript("", []), False
 
     def accept(self, samples: Samples, sample_rate: int | None = None) -> Transcript:
@@ -52,6 +52,10 @@ class Session:
         if self._resampler is not None and not self._finished:
             self._hear(self._resampler.convert(np.zeros(0, np.float32), last=True))
             self._decode(self._encoder.finish())
+        if self._nbest and isinstance(self._search, BeamStream):
+            guesses = self._search.guesses()
+            scored = ((score, self._text.followed_by(guess, self._samples_heard)) for score, guess in guesses)
+            self._result = RankedTranscript.of(scored, self._nbest)
         self._finished = True
         return self._result
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -14,8 +15,10 @@ from descant.data.index import Utterance
 from descant.inference.loaded import BLOCK_SECONDS, Audio, LoadedModel, open_file
 from descant.inference.prediction import in_groups
 from descant.inference.streaming import Session
-from descant.tasks.abilities import Transcribes
-from descant.transcripts.transcript import Transcript
+from descant.tasks.abilities import TakesGuide, Transcribes
+from descant.transcripts.transcript import RankedTranscript, Transcript
+
+Timed = TypeVar("Timed", bound=Transcript)
 
 
 def recogniser(model: LoadedModel) -> Transcribes:
@@ -47,7 +50,8 @@ def transcribe_each(model: LoadedModel, paths: Iterable[str | Path], stream: boo
 
 
 def open_session(model: LoadedModel) -> Session:
-    return Session(recogniser(model), model.sample_rate)
+    task = recogniser(model)
+    return Session(task, model.sample_rate, task.search.nbest if isinstance(task, TakesGuide) else None)
 
 
 @torch.no_grad()
@@ -65,8 +69,12 @@ def _on_its_clock(result: Transcript | AudioError, recording: Utterance) -> Tran
             delay = stream.delay
     except AudioError as error:
         return error
-    if not delay:
-        return result
+    return _delayed(result, delay) if delay else result
+
+
+def _delayed(result: Timed, delay: float) -> Timed:
+    if isinstance(result, RankedTranscript):
+        result = replace(result, nbest=[_delayed(each, delay) for each in result.nbest])
     words = [replace(word, start=round(word.start + delay, 3), end=round(word.end + delay, 3)) for word in result.words]
     return replace(result, words=words)
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from descant.kernels.automaton import STAY, Automaton
-from descant.search.step_models import State
+from descant.search.token_model import State
 from descant.search.trie import Trie
 from descant.text.hot_words import SpelledPhrase
 from descant.text.units import BLANK_ID
@@ -83,12 +83,16 @@ def _build(phrases: Sequence[SpelledPhrase], ends_word: list[bool], space: int |
     root_weights, root_targets = np.zeros(size), np.zeros(size, np.int64)
     root_weights[trie.labels[first]], root_targets[trie.labels[first]] = gains[first], nodes[first]
     keys = np.r_[np.arange(size), (trie.parents * size + trie.labels)[deeper]]
-    automaton = Automaton.of(keys, np.r_[root_weights, gains[deeper]], np.r_[root_targets, nodes[deeper]], len(held), size)
+    automaton = Automaton.of(
+        keys, np.r_[root_weights, gains[deeper]], np.r_[root_targets, nodes[deeper]], len(held), size
+    )
     links, backoffs = automaton.links.numpy(), automaton.backoffs.numpy()
     for level in trie.levels:
         parents, is_whole = trie.parents[level], kept[level] > -np.inf
         labels = np.where(parents == 0, STAY, trie.labels[level])
         weights, targets = automaton.follow(torch.from_numpy(links[parents]).long(), torch.from_numpy(labels))
         links[level] = np.where(is_whole, 0, targets.numpy())
-        backoffs[level] = np.where(is_whole, kept[level] - held[level], backoffs[parents] + weights.numpy() - gains[level])
+        backoffs[level] = np.where(
+            is_whole, kept[level] - held[level], backoffs[parents] + weights.numpy() - gains[level]
+        )
     return automaton

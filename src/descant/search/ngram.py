@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from descant.kernels.automaton import STAY, Automaton
-from descant.search.step_models import State
+from descant.search.token_model import State
 from descant.text.arpa import END, NEVER, START, UNKNOWN, Arpa, Entries
 from descant.text.units import BLANK_ID
 

@@ -6,7 +6,6 @@ Shapes: N utterances, B prefixes of each, V classes.
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-import torch
 from torch import Tensor
 
 from descant.text.units import BLANK_ID

@@ -11,10 +11,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from descant.search.scorers import reordered
+from descant.search.token_model import State
 from descant.text.units import BLANK_ID
-
-State = list[Tensor]
-"""Tensors (N, B, ...)."""
 
 
 class StepModel(Protocol):

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from descant.kernels.automaton import STAY, Automaton
 from descant.search.ngram import NGram
-from descant.search.step_models import State
+from descant.search.token_model import State
 from descant.search.trie import Trie
 from descant.text.normalise import WORD_START, is_unspaced
 from descant.text.replacements import APOSTROPHES

@@ -53,8 +53,13 @@ def _receipt(path: Path) -> Path:
 
 def _is_transcript(path: Path) -> bool:
     if _receipt(path).exists():
-        return _receipt(path).read_text() == checksum(path)
-    return _head(path).startswith(b'{"audio": ') and list(json.loads(path.read_bytes())) == ["audio", "text", "words"]
+        return _is_unedited(path)
+    keys = list(json.loads(path.read_bytes())) if _head(path).startswith(b'{"audio": ') else []
+    return keys in (["audio", "text", "words"], ["audio", "text", "words", "nbest"])
+
+
+def _is_unedited(path: Path) -> bool:
+    return _receipt(path).read_text() == checksum(path)
 
 
 def _ends_in_fields(path: Path, *names: str) -> bool:
@@ -139,6 +144,7 @@ def _tail(path: Path) -> bytes:
 RUN_REPORT = Kind("a run's report", lambda path: b": descant report</title>" in _head(path))
 BENCHMARK = Kind("the report", lambda path: re.match(rb'\{\s*"kind": "descant benchmark"', _head(path)))
 TRANSCRIPT = Kind("a transcript", _is_transcript)
+NGRAM = Kind("a language model", lambda path: _head(path).startswith((b"\\data\\", b"\x1f\x8b")) and _is_unedited(path))
 ALIGNED_MANIFEST = Kind("aligned segments", lambda path: _ends_in_fields(path, "score", "text_line"))
 LABELLED = Kind("a model-labelled manifest", lambda path: _ends_in_fields(path, "score", LABELLED_BY))
 LABELLING_PROGRESS = Kind("the progress of labelling", _is_labelling_progress)

@@ -12,7 +12,9 @@ from descant.data.batch import Batch
 from descant.data.utterance import Utterance
 from descant.models.encoders.base import EncoderStream
 from descant.scoring.detection import Tradeoff
+from descant.search.guide import Guide
 from descant.search.hypothesis import Hypothesis
+from descant.search.settings import SearchSettings
 from descant.search.streaming import StreamSearch
 from descant.search.token_model import TokenModel
 from descant.text.units import Tokenizer
@@ -34,6 +36,21 @@ class Transcribes(Protocol):
 
     def open_stream(self) -> tuple[EncoderStream, StreamSearch]:
         """Or refuse, naming the part that cannot stream."""
+
+
+@runtime_checkable
+class TakesGuide(Protocol):
+    """Its searches can use hot words and language models. It also `Transcribes`."""
+
+    @property
+    def search(self) -> SearchSettings:
+        """With the `head` that decodes."""
+
+    def guided(self, search: SearchSettings, guide: Guide) -> Any:
+        """A task with the same weights that searches so. The chunks of a causal model stay as they are."""
+
+    def encode_batch(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The part of `predict` that no search setting changes."""
 
 
 @runtime_checkable

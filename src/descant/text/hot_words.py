@@ -76,7 +76,7 @@ class Spellings:
 
     def __init__(self, hot_words: Sequence[HotWord], vocabulary: Vocabulary) -> None:
         ways = vocabulary.spell([each.text for each in hot_words])
-        self._space = vocabulary.space
+        self.vocabulary = vocabulary
         self._spelled = [(each, spelled) for each, spelled in zip(hot_words, ways, strict=True) if spelled]
         if lost := [repr(each.text) for each, spelled in zip(hot_words, ways, strict=True) if not spelled]:
             logger.warning(
@@ -89,7 +89,7 @@ class Spellings:
         """All the spellings of a phrase get the same bonus, or the one with most tokens would always win."""
         phrases = []
         for (text, weight), spelled in self._spelled:
-            fewest = min(len(tokens) - (tokens[0] == self._space) for tokens in spelled)
+            fewest = min(len(tokens) - (tokens[0] == self.vocabulary.space) for tokens in spelled)
             # Korean adds particles to a name, and Chinese marks no word's end. Neither script has letter case.
             ends_with_word = text[-1].lower() != text[-1].upper() or text[-1].isdigit()
             if bonus := fewest * (default_weight if weight is None else weight):

@@ -1,5 +1,6 @@
 """How a model's tokens write words that come from elsewhere, in another letter case or with other punctuation."""
 
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -15,6 +16,7 @@ from descant.text.units import UNKNOWN_MARK, Tokenizer
 RARER_CASE = 0.02
 # A character for private use, which no piece joins with what follows.
 _WEDGE = "\ue000"
+_SIGNS = re.compile(r"[^\w\s]|_")
 _WITHOUT_PUNCTUATION = Normalisation(punctuation="remove")
 
 
@@ -41,9 +43,18 @@ class Vocabulary:
     def forms(self, text: str) -> list[str]:
         """The text in the cases that suit the model. Only if it can write none of them does the punctuation go."""
         for candidates in self._candidates(normalise(text)):
-            if found := [form for form in dict.fromkeys(candidates) if self._writes(form)]:
+            if found := [form for form in dict.fromkeys(candidates) if self.writes(form)]:
                 return found
         return []
+
+    def as_transcript(self, text: str) -> str:
+        """Running text, normalised as in training, in the model's case, and without punctuation that it lacks."""
+        if self._case:
+            text = text.upper() if self._case == "upper" else text.replace("İ", "i").lower()
+        text = self.tokenizer.form.clean(text)
+        if all(self.writes(sign) for sign in set(_SIGNS.findall(text)) if _is_punctuation(sign)):
+            return text
+        return _WITHOUT_PUNCTUATION.apply(text)
 
     def _candidates(self, text: str) -> Iterator[list[str]]:
         for stripped in (False, True):
@@ -70,7 +81,7 @@ class Vocabulary:
             return None
         return "upper" if upper > lower else "lower"
 
-    def _writes(self, text: str) -> bool:
+    def writes(self, text: str) -> bool:
         cleaned = self.tokenizer.form.clean(text)
         units = cleaned.split() if isinstance(self.tokenizer, WordTokenizer) else cleaned.replace(" ", "")
         for unit in set(units).difference(self._can_write):

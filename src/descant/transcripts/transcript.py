@@ -1,5 +1,6 @@
 """What a recogniser heard."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -20,3 +21,26 @@ class Transcript:
 
     def __str__(self) -> str:
         return self.text
+
+
+@dataclass(frozen=True)
+class Alternative(Transcript):
+    score: float
+    """What the search ranked it by: a logarithm, where higher is better."""
+
+
+@dataclass(frozen=True)
+class RankedTranscript(Transcript):
+    nbest: list[Alternative]
+    """Different texts, best first. The first is the transcript itself."""
+
+    @classmethod
+    def of(cls, scored: Iterable[tuple[float, Transcript]], count: int) -> "RankedTranscript":
+        """From transcripts that come best first. Several sequences of tokens may spell one text."""
+        by_text: dict[str, Alternative] = {}
+        for score, each in scored:
+            by_text.setdefault(each.text, Alternative(each.text, each.words, round(score, 4)))
+            if len(by_text) == count:
+                break
+        best, *_ = nbest = list(by_text.values())
+        return cls(best.text, best.words, nbest)

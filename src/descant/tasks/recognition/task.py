@@ -1,5 +1,6 @@
 """Training and decoding an encoder with its heads."""
 
+import copy
 import json
 import math
 import tempfile
@@ -7,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -26,8 +28,9 @@ from descant.models.heads.base import ScoresFrames, SearchesStreams, Terms
 from descant.models.heads.table import HEADS
 from descant.models.recogniser import Recogniser
 from descant.search.chunks import NO_LIMIT
+from descant.search.guide import Guide
 from descant.search.hypothesis import Hypothesis
-from descant.search.scorers import scorers_for
+from descant.search.settings import SearchSettings
 from descant.search.streaming import StreamSearch
 from descant.tasks.recognition.settings import RecognitionSettings
 from descant.tasks.recognition.transcript_scores import score_transcripts
@@ -38,7 +41,8 @@ from descant.text.imported import SYMBOL
 from descant.text.tokenizer import PlaceholderTokenizer, announce_notation, build_tokenizer, count_units, load_tokenizer
 from descant.text.units import UNKNOWN_ID
 from descant.transcripts.long_joining import join
-from descant.transcripts.transcript import Transcript, Word
+from descant.transcripts.long_nbest import join_ranked
+from descant.transcripts.transcript import RankedTranscript, Transcript, Word
 from descant.user_code import names_a_class
 
 CLOCK_TICK_SECONDS = 600
@@ -50,6 +54,7 @@ class Recognition(Task):
     settings_type = RecognitionSettings
     model: Recogniser
     vocabulary_tensors = tuple(prefix for head in HEADS.values() for prefix in head.vocabulary_tensors)
+    guide = Guide()
 
     @classmethod
     def prepare(cls, settings: RecognitionSettings, index: Index, folder: Path) -> None:
@@ -173,19 +178,33 @@ class Recognition(Task):
     def encode(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         return self.model.encode(features, lengths)
 
+    @property
+    def search(self) -> SearchSettings:
+        return self.settings.search.model_copy(update={"head": self.settings.head})
+
+    def guided(self, search: SearchSettings, guide: Guide) -> Self:
+        view = copy.copy(self)
+        view.settings, view.guide = self.settings.model_copy(update={"search": search}), guide
+        return view
+
+    def encode_batch(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        return self.encoder.encode_audio(batch.audio, batch.lengths)
+
     def predict(self, batch: Batch) -> list[Transcript]:
-        encoded, frames = self.encoder.encode_audio(batch.audio, batch.lengths)
-        search = self.settings.search
-        scorers = scorers_for(search, self.tokenizer, len(frames), frames.device)
-        found = self.model.heads[self.settings.head].search(encoded, frames, search, scorers)
+        encoded, frames = self.encode_batch(batch)
+        search, head = self.settings.search, self.model.heads[self.settings.head]
+        if self.guide.rescoring:
+            search = search.model_copy(update={"nbest": search.width})
+        found = self.guide.rescored(head.search(encoded, frames, search, self.guide.scorers(len(frames), search.width)))
         lengths = batch.lengths.tolist()
         if self.fixed_window_seconds:  # Whisper writes a word even for silence.
             rows = zip(found, batch.audio.cpu().numpy(), lengths, strict=True)
-            return [
-                self.transcript(each, length) if any(self.cut([audio[:length]], None)) else Transcript("", [])
-                for each, audio, length in rows
-            ]
-        return list(map(self.transcript, found, lengths))
+            found = [each if any(self.cut([audio[:n]], None)) else Hypothesis([], [], []) for each, audio, n in rows]
+        return list(map(self._ranked if self.settings.search.nbest else self.transcript, found, lengths))
+
+    def _ranked(self, best: Hypothesis, samples: int) -> Transcript:
+        scored = ((each.score, self.transcript(each, samples)) for each in (best, *best.others))
+        return RankedTranscript.of(scored, self.settings.search.nbest or 1)
 
     def frame_scorer(self) -> Callable[[Batch], list[Tensor]]:
         head = next((head for head in self.model.heads.values() if isinstance(head, ScoresFrames)), None)
@@ -196,7 +215,7 @@ class Recognition(Task):
             )
 
         def score_frames(batch: Batch) -> list[Tensor]:
-            encoded, frames = self.encoder.encode_audio(batch.audio, batch.lengths)
+            encoded, frames = self.encode_batch(batch)
             return [row[:count] for row, count in zip(head.log_probs(encoded), frames.tolist(), strict=True)]
 
         return score_frames
@@ -211,8 +230,9 @@ class Recognition(Task):
         encoder_stream = self.encoder.stream()
         if not isinstance(head, SearchesStreams):
             raise DescantError(f"The {self.settings.head} head cannot decode a stream.", "Choose another with --head.")
-        scorers = scorers_for(search, self.tokenizer, 1, next(self.model.parameters()).device)
-        return encoder_stream, head.stream(search, scorers)
+        if self.guide.rescoring:
+            raise DescantError("Rescoring needs a whole utterance, and a stream has no end.", "Leave out --rescore.")
+        return encoder_stream, head.stream(search, self.guide.scorers(1, search.width, torch.float64))
 
     def transcript(self, found: Hypothesis, samples: int | None = None) -> Transcript:
         """Tokens that were emitted after the audio's `samples`, as in a stream's closing silence, get its last time."""
@@ -235,8 +255,9 @@ class Recognition(Task):
         limits = PieceLimits.suiting(longest_seconds, self.fixed_window_seconds)
         return cut(blocks, self.settings.features.sample_rate, limits.piece, limits.packed)
 
-    def join(self, predictions: Iterable[tuple[Piece, Transcript]]) -> Transcript:
-        return join(predictions)
+    def join(self, predictions: Iterable[tuple[Piece, Any]]) -> Transcript:
+        count = self.settings.search.nbest
+        return join_ranked(predictions, count) if count else join(predictions)
 
     def score(self, utterances: Sequence[Utterance], predictions: Sequence[Transcript]) -> Score:
         return score_transcripts(utterances, [each.text for each in predictions], self.tokenizer)

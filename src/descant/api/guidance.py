@@ -1,0 +1,59 @@
+"""Giving a loaded recogniser hot words, a language model or an n-best list, and tuning their weights."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from descant.api.evaluation import read_references, score_texts
+from descant.errors import DescantError
+from descant.inference.guidance import tuning
+from descant.inference.guidance.knowledge import HotWordList, hot_word_file, read_hot_words
+from descant.inference.guidance.language_models import open_language_model
+from descant.inference.guidance.tuning import Model
+from descant.inference.transcription import recogniser
+from descant.text.hot_words import Spellings
+
+logger = logging.getLogger(__name__)
+
+File = str | os.PathLike[str]
+
+
+def with_search(
+    model: Model, hot_words: HotWordList | None, lm: File | None, lodr: File | None, nbest: int | None
+) -> Model:
+    if hot_words is None and lm is None and lodr is None and nbest is None:
+        return model
+    recogniser(model)
+    knowledge, files = model.knowledge, list(model.knowledge.files)
+    if lodr is not None and lm is None and knowledge.lm is None:
+        raise DescantError("--lodr corrects a language model, and there is none.", "Add --lm.")
+    if hot_words is not None:
+        phrases = read_hot_words(hot_words)
+        if file := hot_word_file(hot_words):
+            files.append(file)
+            if not phrases:
+                logger.warning("%s has no hot words in it.", file)
+        knowledge = replace(knowledge, hot_words=Spellings(phrases, model.vocabulary))
+    if lm is not None:
+        files.append(Path(lm).expanduser())
+        units = model.asked_search.lm_units
+        knowledge = replace(knowledge, lm=open_language_model(files[-1], model.vocabulary, units, model.device))
+    if lodr is not None:
+        files.append(Path(lodr).expanduser())
+        knowledge = replace(knowledge, lodr=open_language_model(files[-1], model.vocabulary, "auto", model.device))
+    return model.guided(replace(knowledge, files=tuple(files)), {} if nbest is None else {"nbest": nbest})
+
+
+def tune(model: Model, manifest: str | Path) -> tuple[Model, dict[str, float]]:
+    """The tuned model, and its weights by the names of their settings."""
+    tokenizer, utterances = recogniser(model).tokenizer, read_references(model, manifest)
+
+    def rate(texts: Sequence[str]) -> tuple[float, float]:
+        rates = score_texts(utterances, texts, tokenizer)
+        return next(iter(rates.values())), rates["cer"]
+
+    tuned, weights = tuning.tune(model, utterances, manifest, rate)
+    logger.info("To use the best weights, add: %s", tuning.as_settings(weights))
+    return tuned, {f"search.{name}": value for name, value in weights.items()}
