@@ -7,7 +7,7 @@ import pytest
 import torch
 from graph_support import Tape
 from small_recognisers import forward, loss_and_gradient, predict, sweep
-from untrained import ECAPA, store
+from untrained import ECAPA, RESNET, XVECTOR, store
 
 from descant.controls import Controls
 from descant.data.batch import pad_batch
@@ -21,8 +21,10 @@ AUDIO, LABELS = [sweep(4800, 200, 3000), sweep(3000, 7000, 4000)], [[0], [1]]
 
 @pytest.fixture(params=[*SPEAKER_ENCODERS, "own_encoders:Pooled"])
 def task(request, tmp_path):
-    settings = [*ECAPA, f"model.encoder={request.param}", "augment.notch_probability=0", "augment.gap_probability=0"]
-    return StoredModel.load(store(tmp_path / "model", "ecapa-tiny", settings)).task
+    settings = [*ECAPA, *XVECTOR, *RESNET, f"model.encoder={request.param}"]
+    settings += ["augment.notch_probability=0", "augment.gap_probability=0"]
+    preset = request.param if request.param in ("xvector", "resnet") else "ecapa-tiny"
+    return StoredModel.load(store(tmp_path / "model", preset, settings)).task
 
 
 def test_in_training_padding_and_filler_change_nothing(task):

@@ -17,6 +17,8 @@ AIMS = {
     "zipformer-l": "WER 2.06 / 4.63",
     "zipformer1": "WER 2.15 / 5.20",
     "ecapa": "EER 0.80%",
+    "xvector": "EER 3.23%",
+    "resnet": "EER 0.95%",
     "las": "CER 10.31%",
 }
 

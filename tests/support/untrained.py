@@ -18,6 +18,9 @@ TEXTS = {"ann": "low mid high", "bob": "a quick fox"}
 ZIPFORMER = ["model.encoder=zipformer", "loss.transducer=1", "loss.ctc=1", "loss.attention=0", "features.mel_bins=80"]
 CAUSAL = [*ZIPFORMER, "model.causal=true", "model.downsampling=2"]
 ECAPA = ["model.channels=16,16,32", "model.kernels=5,3,1", "model.dilations=1,2,1", "model.res2_groups=2"]
+XVECTOR = ["model.xvector.channels=16,16,16,16,32", "model.xvector.embedding_dim=12"]
+RESNET = ["model.resnet.channels=4,4,6,6", "model.resnet.blocks=1,1,2,1", "model.resnet.attention_dim=8"]
+RESNET += ["model.resnet.embedding_dim=12"]
 
 
 def store(folder, recipe, overrides, **facts):

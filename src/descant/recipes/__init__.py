@@ -25,6 +25,7 @@ FIRST_RELEASE = PRESETS / "first_release"
 """The presets of the first release, whose runs did not record their beginning. They must never change."""
 FIRST_NETWORKS = {"model": {"predictor": "stateless"}}
 """What all models were that are older than one of these choices."""
+FIRST_SPEAKER_NETWORKS = {"model": {"encoder": "ecapa", "classifier": "margin"}}
 MAX_EXTENDS = 16
 WITH_INIT = "with_init"
 """The section of a recipe that applies only when a model is fine-tuned."""
@@ -181,7 +182,8 @@ def _refuse_unnamed_encoder(init: Mapping[str, Any], asked: Mapping[str, Any]) -
 
 def _choices_before_they_existed(asked: Mapping[str, Any]) -> dict[str, Any]:
     """An older model does not name them, and the preset's choice must not replace a part of its network."""
-    return selected(FIRST_NETWORKS, flatten(asked).__contains__)
+    first = FIRST_SPEAKER_NETWORKS if asked.get("task") == "speaker" else FIRST_NETWORKS
+    return selected(first, flatten(asked).__contains__)
 
 
 def _inherited(init: Mapping[str, Any], user_chose_text: bool) -> dict[str, Any]:

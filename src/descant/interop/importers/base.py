@@ -1,12 +1,13 @@
 """What `descant import` asks of an importer, which only translates."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
 from torch import Tensor
 
+from descant.settings import flatten
 from descant.storage.layout import read_json
 
 
@@ -19,6 +20,11 @@ class Source:
     tokens: Path | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
     """The user's settings, by section and as yet unchecked, for what shapes cannot tell."""
+
+    @property
+    def given_names(self) -> Collection[str]:
+        """The dotted names of the user's settings."""
+        return flatten(self.overrides).keys()
 
     def given(self, section: str) -> Mapping[str, Any]:
         values = self.overrides.get(section)

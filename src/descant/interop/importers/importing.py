@@ -69,7 +69,7 @@ def _importer_of(source: Source) -> Importer:
     raise DescantError(
         f"{source.path} holds neither {' nor '.join(importer.NETWORK for importer in IMPORTERS)}, "
         f"but {list_some([repr(name)[:60] for name in source.checkpoint], 4) or 'nothing'}.",
-        f"Give {', or '.join(importer.USUAL_FILES for importer in IMPORTERS)}.",
+        f"Give {', or '.join(dict.fromkeys(importer.USUAL_FILES for importer in IMPORTERS))}.",
     )
 
 

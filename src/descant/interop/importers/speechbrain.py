@@ -1,4 +1,4 @@
-"""SpeechBrain's ECAPA-TDNN, from its bare state dict."""
+"""SpeechBrain's ECAPA-TDNN, from its bare state dict, and what the importers of its speaker models share."""
 
 import logging
 import re
@@ -17,8 +17,10 @@ NETWORK = "SpeechBrain's ECAPA-TDNN"
 FILE_IN_FOLDER: str | None = "embedding_model.ckpt"
 USUAL_FILES = f"an {FILE_IN_FOLDER}"
 
-# Applied in turn, from SpeechBrain's names to ours.
-_RENAMES: tuple[tuple[str, Any], ...] = (
+Renames = tuple[tuple[str, Any], ...]
+"""Patterns and their replacements, applied in turn, from SpeechBrain's names to ours."""
+
+_RENAMES: Renames = (
     (r"^blocks\.0\.", "first."),
     (r"^blocks\.(\d+)\.", lambda found: f"blocks.{int(found[1]) - 1}."),
     (r"res2net_block\.blocks", "res2"),
@@ -39,13 +41,17 @@ def recognises(source: Source) -> bool:
 
 
 def convert(source: Source) -> Converted:
-    if source.tokens:
-        raise DescantError("A speaker model has no tokens.", "Leave out --tokens.")
     weights = renamed(source.checkpoint)
     settings = _infer_sizes(weights)
     if "dilations" not in source.given("model"):
         dilations = ",".join(map(str, settings["model"]["dilations"]))
         logger.info("A checkpoint does not record its dilations. Assuming the recipe's: model.dilations=%s.", dilations)
+    return speaker_model(source, weights, settings)
+
+
+def speaker_model(source: Source, weights: Mapping[str, Tensor], settings: Mapping[str, Any]) -> Converted:
+    if source.tokens:
+        raise DescantError("A speaker model has no tokens.", "Leave out --tokens.")
     return Converted(
         task="speaker",
         settings=settings,
@@ -57,23 +63,28 @@ def convert(source: Source) -> Converted:
     )
 
 
-def renamed(checkpoint: Mapping[str, Any]) -> dict[str, Tensor]:
+def renamed(checkpoint: Mapping[str, Any], renames: Renames = _RENAMES) -> dict[str, Tensor]:
     weights = {}
     for name, tensor in checkpoint.items():
         if isinstance(name, str) and isinstance(tensor, Tensor):
             name = name.removeprefix("module.")
-            for pattern, replacement in _RENAMES:
+            for pattern, replacement in renames:
                 name = re.sub(pattern, replacement, name)
             weights[name] = tensor
     return weights
 
 
+def weight_shape(weights: Mapping[str, Tensor], layer: str, axes: int, network: str) -> tuple[int, ...]:
+    if (weight := weights.get(f"{layer}.weight")) is None or weight.ndim != axes or not weight.numel():
+        kind = "linear layer" if axes == 2 else "convolution"
+        raise DescantError(f"This {network} lacks the {kind} {layer}.", f"Give a whole {FILE_IN_FOLDER}.")
+    return tuple(weight.shape)
+
+
 def _infer_sizes(weights: Mapping[str, Tensor]) -> dict[str, dict[str, Any]]:
     def shape(layer: str) -> tuple[int, ...]:
         """(outputs, inputs, kernel)."""
-        if (weight := weights.get(f"{layer}.weight")) is None or weight.ndim != 3:
-            raise DescantError(f"This ECAPA-TDNN lacks the convolution {layer}.", f"Give a whole {FILE_IN_FOLDER}.")
-        return tuple(weight.shape)
+        return weight_shape(weights, layer, 3, "ECAPA-TDNN")
 
     def count(pattern: str) -> int:
         return sum(re.fullmatch(pattern, name) is not None for name in weights)

@@ -2,16 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from pydantic import (
-    Field,
-    SerializerFunctionWrapHandler,
-    ValidationInfo,
-    field_validator,
-    model_serializer,
-    model_validator,
-)
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from descant.errors import DescantError
 from descant.features.speaker_fbank import SpeakerFeatureSettings
@@ -20,9 +13,11 @@ from descant.models.encoders.conformer import Conformer
 from descant.models.encoders.ecapa import EcapaEncoder, EcapaSettings
 from descant.models.encoders.jasper import Jasper
 from descant.models.encoders.recurrent import Recurrent
+from descant.models.encoders.resnet import ResnetEncoder, ResnetSettings
 from descant.models.encoders.speech_transformer import SpeechTransformer
 from descant.models.encoders.wav2vec2.whole import Wav2Vec2
 from descant.models.encoders.whisper import Whisper
+from descant.models.encoders.xvector import XvectorEncoder, XvectorSettings
 from descant.models.encoders.zipformer.settings import ZipformerSettings
 from descant.models.encoders.zipformer.whole import Zipformer
 from descant.models.encoders.zipformer1.settings import CAUSAL_FIELDS
@@ -40,7 +35,11 @@ SPEECH_ENCODERS: dict[str, type[SpeechEncoder]] = {
     "wav2vec2": Wav2Vec2,
     "whisper": Whisper,
 }
-SPEAKER_ENCODERS: dict[str, type[SpeakerEncoder]] = {"ecapa": EcapaEncoder}
+SPEAKER_ENCODERS: dict[str, type[SpeakerEncoder]] = {
+    "ecapa": EcapaEncoder,
+    "xvector": XvectorEncoder,
+    "resnet": ResnetEncoder,
+}
 
 Kind = TypeVar("Kind", bound=Encoder)
 
@@ -95,9 +94,13 @@ class SpeakerEncoderSettings(EcapaSettings):
     """ECAPA-TDNN's settings stand directly under `model`, and each other encoder's in the section of its name."""
 
     encoder: str = "ecapa"
-    """`ecapa`, or your own as `package.module:Class`."""
+    """`ecapa`, `xvector`, `resnet`, or your own as `package.module:Class`."""
+    classifier: Literal["margin", "softmax"] = "margin"
+    """What training puts after the embedding: a margin softmax, or the x-vector's hidden layer and plain softmax."""
     custom: dict[str, Any] = Field(default_factory=dict, validate_default=True)
     """The settings of your own encoder."""
+    xvector: XvectorSettings = XvectorSettings()
+    resnet: ResnetSettings = ResnetSettings()
 
     @field_validator("encoder")
     @classmethod
@@ -109,10 +112,10 @@ class SpeakerEncoderSettings(EcapaSettings):
     def _suit_the_encoder(cls, values: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
         return _checked_custom(info.data.get("encoder", ""), values, SpeakerEncoder)
 
-    @model_serializer(mode="wrap")
-    def _leave_ecapa_unnamed(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A weights file records these settings, and so keeps the bytes that it had before there was a choice."""
-        return {name: value for name, value in serialise(self).items() if (name, value) != ("encoder", "ecapa")}
+    @model_validator(mode="after")
+    def _layers_agree(self) -> Self:
+        """Beside another encoder, `model.channels=8,8,8` deserves the name of the key that applies, not a refusal."""
+        return super()._layers_agree() if self.encoder == "ecapa" else self  # type: ignore[operator]
 
     def fields_not_in_use(self) -> dict[str, str]:
         return super().fields_not_in_use() | _of_other_encoders(self, SPEAKER_ENCODERS, SpeakerEncoder, EcapaSettings)

@@ -15,6 +15,13 @@ class MarginSoftmax(nn.Module):
         if classes:
             nn.init.xavier_uniform_(self.weight)
 
+    def forward(
+        self, embeddings: Tensor, labels: Tensor, weights: Tensor, margin: Tensor, scale: float
+    ) -> tuple[Tensor, Tensor]:
+        """The classes' scores (N, classes), and each row's loss (N,). A row of weight 0 affects no other row."""
+        cosines = self.cosines(embeddings)
+        return cosines, margin_losses(cosines, labels, margin, scale)
+
     def cosines(self, embeddings: Tensor) -> Tensor:
         """(N, D) to (N, classes), in float32 also under autocast."""
         with torch.autocast(embeddings.device.type, enabled=False):

@@ -54,4 +54,6 @@ class SpeakerSettings(TaskSettings):
             "time_mask_share",
             "masks_after",
         ]
-        return unused_unless(self.augment.mask_probability, [f"augment.{name}" for name in masks], WITHOUT_MASKS)
+        unused = unused_unless(self.augment.mask_probability, [f"augment.{name}" for name in masks], WITHOUT_MASKS)
+        has_margin = self.model.classifier == "margin"
+        return unused | unused_unless(has_margin, ["loss"], "it applies with model.classifier=margin")

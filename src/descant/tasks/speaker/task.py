@@ -22,7 +22,8 @@ from descant.formats import check_format
 from descant.kernels.agreement import KernelCheck
 from descant.models.assembly import Assembly
 from descant.models.encoders.base import SpeakerEncoder
-from descant.models.heads.margin import MarginSoftmax, margin_losses
+from descant.models.heads.margin import MarginSoftmax
+from descant.models.heads.softmax import PlainSoftmax
 from descant.scoring.detection import Tradeoff
 from descant.scoring.similarity import cosine_scores, voiceprints
 from descant.tasks.abilities import MAX_SECONDS, TooShort
@@ -39,7 +40,8 @@ MARGIN, MASKS_ON = range(2)
 class SpeakerModel(Assembly[SpeakerEncoder]):
     def __init__(self, settings: SpeakerSettings, classes: int) -> None:
         super().__init__(settings.model.build_encoder(settings.features))
-        self.classifier = MarginSoftmax(self.whole_encoder.output_dim, classes)
+        classifier_type = PlainSoftmax if settings.model.classifier == "softmax" else MarginSoftmax
+        self.classifier = classifier_type(self.whole_encoder.output_dim, classes)
 
     def embed(self, features: Tensor, lengths: Tensor, weights: Tensor | None) -> Tensor:
         """`SpeakerEncoder.embed`, with its shape checked."""
@@ -112,9 +114,9 @@ class Speaker(Task):
         features, frames = self.encoder.fbank(batch.audio, batch.lengths)
         if self.settings.augment.mask_probability:
             features = spec_augment(features, frames, self.settings.augment, controls.value(MASKS_ON))
-        cosines = model.classifier.cosines(model.embed(features, frames, batch.weights))
-        losses = margin_losses(cosines, labels, controls.value(MARGIN), self.settings.loss.scale)
-        mistakes = ((cosines.argmax(1) != labels) * batch.weights).sum()
+        embeddings, margin = model.embed(features, frames, batch.weights), controls.value(MARGIN)
+        scores, losses = model.classifier(embeddings, labels, batch.weights, margin, self.settings.loss.scale)
+        mistakes = ((scores.argmax(1) != labels) * batch.weights).sum()
         return Loss((losses * batch.weights).sum(), batch.weights.sum(), {"misclassified": mistakes})
 
     def embed(self, audio: Tensor, lengths: Tensor) -> Tensor:
