@@ -98,6 +98,7 @@ def test_bf16_and_a_silent_row_give_a_finite_gradient(preset, tmp_path):
 def test_a_preset_learns_and_has_the_same_bytes_after_a_pause_on_two_processes(preset, tones, tmp_path, capsys):
     settings = [*SMALL[preset], "batch.crop_seconds=0.3", "batch.seconds=1.8", "batch.per_step=2", "optimiser.lr=0.01"]
     settings += ["augment.speeds=1.0", "train.max_steps=16", "train.exact=true", "train.log_every=1"]
+    settings += ["features.remove_mean=overall"]  # A steady tone is all mean.
     whole, paused = (
         Job(preset, tones / "train.jsonl", tmp_path / name, tones / "dev.jsonl", settings) for name in "ab"
     )
