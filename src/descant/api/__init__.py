@@ -24,6 +24,7 @@ from descant.storage.outputs import Outputs
 
 if TYPE_CHECKING:
     from descant.api.trained import TrainedModel
+    from descant.inference.guidance.knowledge import HotWordList
 
 PathLike = str | Path
 
@@ -152,16 +153,25 @@ def import_checkpoint(
 
 
 def load(
-    model: PathLike | TrainedRun, overrides: Overrides = (), *, device: str | None = None, trust_task: bool = False
+    model: PathLike | TrainedRun,
+    overrides: Overrides = (),
+    *,
+    device: str | None = None,
+    trust_task: bool = False,
+    hot_words: "HotWordList | None" = None,
+    lm: str | os.PathLike[str] | None = None,
+    lodr: str | os.PathLike[str] | None = None,
 ) -> "TrainedModel":
     """Open a model folder, a checkpoint, a run, or a Hugging Face name or folder that `import_checkpoint` takes.
 
     It is put on `device`, or else the first visible GPU, or else the CPU.
     `overrides` may change the `search` settings, and how `text` is normalised for scoring. A model of a user's own
-    task needs `trust_task`, unless that task's module is already imported.
+    task needs `trust_task`, unless that task's module is already imported. `TrainedModel.with_search` describes
+    `hot_words`, `lm` and `lodr`.
     """
     from descant.api.trained import TrainedModel  # Imports torch, which `train` leaves to its ranks.
 
     loaded = TrainedModel(Path(model).expanduser(), recipes.parse_overrides(overrides), device, trust_task)
+    loaded = loaded.with_search(hot_words=hot_words, lm=lm, lodr=lodr)
     loaded.warn_of_idle_overrides()
     return loaded

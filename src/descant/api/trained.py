@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
 
-from descant.api import evaluation
+from descant.api import evaluation, guidance
 from descant.data.audio import AudioError
 from descant.inference import alignment, speakers, transcription
+from descant.inference.guidance.knowledge import HotWordList
 from descant.inference.loaded import Audio, LoadedModel, choose_device
 from descant.inference.streaming import Session
 from descant.interop.importers.pretrained import imported
@@ -26,21 +27,52 @@ class TrainedModel(LoadedModel):
     def __init__(self, path: Path, overrides: Mapping[str, Any], device: str | None, trust_task: bool) -> None:
         super().__init__(imported(path), overrides, device, trust_task)
 
-    def transcribe(self, audio: Audio, sample_rate: int | None = None) -> Transcript:
-        """A file, or mono samples in [-1, 1] or as int16, at `sample_rate` or else the model's. Of any length."""
-        return transcription.transcribe(self, audio, sample_rate)
+    def with_search(
+        self,
+        *,
+        hot_words: HotWordList | None = None,
+        lm: guidance.File | None = None,
+        lodr: guidance.File | None = None,
+        nbest: int | None = None,
+    ) -> Self:
+        """A recogniser with the same weights that uses these in every call. What is left out stays as it is.
 
-    def transcribe_files(self, paths: Sequence[str | Path]) -> list[Transcript | AudioError]:
+        `hot_words` is a file, a list of phrases, or a mapping from phrases to weights. `lm` is an ARPA file or a neural
+        language model, and `lodr` an ARPA file of the training transcripts. With `nbest`, each transcript has `.nbest`.
+        """
+        return guidance.with_search(self, hot_words, lm, lodr, nbest)
+
+    def tune(self, manifest: str | Path) -> tuple[Self, dict[str, float]]:
+        """The model with the best weights for its hot words and language model on a dev set, and those settings."""
+        return guidance.tune(self, manifest)
+
+    def transcribe(
+        self,
+        audio: Audio,
+        sample_rate: int | None = None,
+        *,
+        hot_words: HotWordList | None = None,
+        nbest: int | None = None,
+    ) -> Transcript:
+        """A file, or mono samples in [-1, 1] or as int16, at `sample_rate` or else the model's. Of any length.
+
+        `hot_words` and `nbest` are those of `with_search`, for this call alone.
+        """
+        return transcription.transcribe(self.with_search(hot_words=hot_words, nbest=nbest), audio, sample_rate)
+
+    def transcribe_files(
+        self, paths: Sequence[str | Path], *, hot_words: HotWordList | None = None, nbest: int | None = None
+    ) -> list[Transcript | AudioError]:
         """In batches. A file that cannot be read has its error in its place, and does not stop the others."""
-        return list(self.transcribe_each(paths))
+        return list(self.with_search(hot_words=hot_words, nbest=nbest).transcribe_each(paths))
 
     def transcribe_each(self, paths: Iterable[str | Path], stream: bool = False) -> Iterator[Transcript | AudioError]:
         """The same, each result as soon as it is ready. With `stream`, every file goes through a session."""
         return transcription.transcribe_each(self, paths, stream)
 
-    def stream(self) -> Session:
+    def stream(self, *, hot_words: HotWordList | None = None, nbest: int | None = None) -> Session:
         """A session of a causal model, which takes audio piece by piece with `accept` and ends with `finish`."""
-        return transcription.open_session(self)
+        return transcription.open_session(self.with_search(hot_words=hot_words, nbest=nbest))
 
     def align(
         self,

@@ -9,7 +9,7 @@ from typing import TextIO
 import typer
 
 from descant import __version__
-from descant.cli import align, data, evaluate, export, importing, label, runs, speakers, transcribe
+from descant.cli import align, data, evaluate, export, importing, label, lm, runs, speakers, transcribe
 from descant.device_errors import is_out_of_memory
 from descant.errors import DescantError
 from descant.messages import guarded, show_messages, tell
@@ -28,6 +28,7 @@ for command in (
     transcribe.transcribe,
     align.align,
     label.label,
+    lm.lm,
     speakers.embed,
     speakers.verify,
     export.export,

@@ -18,6 +18,11 @@ ChunkFrames = Annotated[int | None, Option(help="A causal model's chunk, in fram
 LeftFrames = Annotated[int | None, Option(help="How far such a chunk looks back, in frames of 20 ms.")]
 Language = Annotated[str | None, Option(help="Whisper's language, such as de, or auto. Default: the model's setting.")]
 Int8 = Annotated[bool, Option("--int8", help="On a CPU, multiply in 8-bit integers: faster, and less precise.")]
+HotWords = Annotated[Path | None, Option(help="Phrases to favour, one on each line, with an optional :WEIGHT.")]
+Lm = Annotated[Path | None, Option("--lm", help="A language model: an ARPA file, or a trained lm-lstm.")]
+Lodr = Annotated[Path | None, Option(help="An ARPA bigram of the training transcripts, to subtract beside --lm.")]
+Rescore = Annotated[bool, Option("--rescore", help="Use --lm only to rank the finished hypotheses, which is faster.")]
+Nbest = Annotated[int | None, Option(help="Give up to this many different transcripts, with their scores.")]
 
 
 def search_overrides(**options: object) -> dict[str, object]:
@@ -26,13 +31,23 @@ def search_overrides(**options: object) -> dict[str, object]:
 
 
 def load_model(
-    model: Path, options: dict[str, object], device: str | None, trust_task: bool, words: Sequence[str] = ()
+    model: Path,
+    options: dict[str, object],
+    device: str | None,
+    trust_task: bool,
+    words: Sequence[str] = (),
+    *,
+    hot_words: Path | None = None,
+    lm: Path | None = None,
+    lodr: Path | None = None,
 ) -> "TrainedModel":
     """Warns of any of the `search_overrides` or `words` that has no effect, by the name under which it was given."""
     from descant.api.trained import TrainedModel
 
     loaded = TrainedModel(model.expanduser(), merged_overrides(options, words), device, trust_task)
-    loaded.warn_of_idle_overrides({name: f"{_flag(name)} {value}" for name, value in options.items()})
+    loaded = loaded.with_search(hot_words=hot_words, lm=lm, lodr=lodr)
+    given_as = {name: _flag(name) + (value is not True) * f" {value}" for name, value in options.items()}
+    loaded.warn_of_idle_overrides(given_as, is_final=True)
     return loaded
 
 

@@ -6,7 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from descant.cli.decoding import Beam, Head, Int8, Language, Method, load_model, search_overrides
+from descant.cli.decoding import (
+    Beam,
+    Head,
+    HotWords,
+    Int8,
+    Language,
+    Lm,
+    Lodr,
+    Method,
+    Nbest,
+    Rescore,
+    load_model,
+    search_overrides,
+)
 from descant.cli.options import (
     Device,
     Json,
@@ -40,6 +53,12 @@ def evaluate(
     beam: Beam = None,
     head: Head = None,
     language: Language = None,
+    hot_words: HotWords = None,
+    lm: Lm = None,
+    lodr: Lodr = None,
+    rescore: Rescore = False,
+    nbest: Nbest = None,
+    tune: Annotated[bool, Option("--tune", help="Find the best weights for --lm and --hot-words on this set.")] = False,
     device: Device = None,
     trust_task: TrustTask = False,
     int8: Int8 = False,
@@ -62,8 +81,10 @@ def evaluate(
     from descant.inference.speakers import COHORT_TOP
     from descant.tasks.abilities import Embeds, Transcribes
 
-    search = search_overrides(method=method, beam=beam, head=head, language=language)
-    loaded = load_model(model, search, device, trust_task, overrides or ())
+    search = search_overrides(
+        method=method, beam=beam, head=head, language=language, rescore=rescore or None, nbest=nbest
+    )
+    loaded = load_model(model, search, device, trust_task, overrides or (), hot_words=hot_words, lm=lm, lodr=lodr)
     if int8:
         loaded.use_int8()
     of_trials = {"--trials": trials, "--cohort": cohort, "--top": top, "--scores": scores, "--det": det}
@@ -73,7 +94,8 @@ def evaluate(
     if top is not None and not cohort:
         logger.warning("--top has no effect: there is no --cohort.")
     if errors or not (cohort or scores or det or store_threshold):
-        print_figures(loaded.evaluate(manifest, trials, errors=errors, overwrite=overwrite), json)
+        loaded, weights = loaded.tune(manifest) if tune else (loaded, {})
+        print_figures(loaded.evaluate(manifest, trials, errors=errors, overwrite=overwrite) | weights, json)
         return
     from descant.reports.trial_files import write_det_plot, write_scores
     from descant.storage.kinds import DET_PLOT, SCORES

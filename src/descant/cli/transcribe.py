@@ -1,6 +1,8 @@
 """Audio to text."""
 
 import logging
+import os
+import re
 import sys
 from dataclasses import asdict
 from enum import StrEnum
@@ -13,10 +15,15 @@ from descant.cli.decoding import (
     Beam,
     ChunkFrames,
     Head,
+    HotWords,
     Int8,
     Language,
     LeftFrames,
+    Lm,
+    Lodr,
     Method,
+    Nbest,
+    Rescore,
     load_model,
     search_overrides,
 )
@@ -29,6 +36,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_SETTING = re.compile(r"[a-z_]+(\.\w+)+=")
+
 
 class Format(StrEnum):
     TXT = "txt"
@@ -39,9 +48,11 @@ class Format(StrEnum):
 
 def transcribe(
     model: Model,
-    audio: Annotated[list[str], Argument(help="Audio files of any length, or folders of them.")],
+    audio: Annotated[list[str], Argument(help="Audio files of any length, folders of them, and search.KEY=VALUE.")],
     json: Json = False,
-    form: Annotated[Format | None, Option("--format", case_sensitive=False, help="Default: txt.")] = None,
+    form: Annotated[
+        Format | None, Option("--format", case_sensitive=False, help="Default: txt, or json for --nbest.")
+    ] = None,
     out: Annotated[Path | None, Option(help="A folder that gets a file for each recording.")] = None,
     overwrite: Overwrite = False,
     stream: Annotated[bool, Option("--stream", help="Feed a causal model piece by piece, as in live use.")] = False,
@@ -49,6 +60,11 @@ def transcribe(
     beam: Beam = None,
     head: Head = None,
     language: Language = None,
+    hot_words: HotWords = None,
+    lm: Lm = None,
+    lodr: Lodr = None,
+    rescore: Rescore = False,
+    nbest: Nbest = None,
     chunk_frames: ChunkFrames = None,
     left_frames: LeftFrames = None,
     device: Device = None,
@@ -62,17 +78,22 @@ def transcribe(
     from descant.storage.kinds import TRANSCRIPT
     from descant.storage.outputs import Outputs
 
+    audio, settings = _apart_from_settings(audio)
     found = find_recordings(audio)
     paths = [path for path, error in found if error is None]
-    form = _choose_format(form, json, len(paths) > 1 and out is None)
+    is_ranked = nbest is not None or any(each.startswith("search.nbest=") for each in settings)
+    if is_ranked and form not in (None, Format.JSON):
+        raise DescantError(f"An n-best list cannot be written as {form}.", "Leave out --format, or leave out --nbest.")
+    form = _choose_format(form, json or is_ranked, len(paths) > 1 and out is None)
     targets = output_paths(audio, paths, out, f".{form}") if out else {}
     overrides = search_overrides(
         method=method, beam=beam, head=head, language=language, chunk_frames=chunk_frames, left_frames=left_frames
     )
-    loaded = load_model(model, overrides, device, trust_task)
+    overrides |= search_overrides(rescore=rescore or None, nbest=nbest)
+    loaded = load_model(model, overrides, device, trust_task, settings, hot_words=hot_words, lm=lm, lodr=lodr)
     if int8:
         loaded.use_int8()
-    outputs = Outputs(overwrite, files=paths, model=loaded.folder)
+    outputs = Outputs(overwrite, files=[*paths, *loaded.knowledge.files], model=loaded.folder)
     for target in dict.fromkeys(targets.values()):
         outputs.check_file(target, TRANSCRIPT, makes_folders=True)
     results, status = loaded.transcribe_each(paths, stream), 0
@@ -90,6 +111,14 @@ def transcribe(
         else:
             print(f"{printable(path)}\t" * named + _render(form, path, result), end="", flush=True)
     raise Exit(status)
+
+
+def _apart_from_settings(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """A file may have an equals sign in its name too."""
+    settings = [each for each in arguments if _SETTING.match(each) and not os.path.lexists(each)]
+    if not (audio := [each for each in arguments if each not in settings]):
+        raise DescantError("There are settings, but no audio.", "Give audio files, or folders of them.")
+    return audio, settings
 
 
 def _choose_format(form: Format | None, json: bool, several_printed: bool) -> Format:

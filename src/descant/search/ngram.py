@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -130,7 +131,7 @@ def _build(orders: list[Entries], size: int) -> Automaton:
     automaton = Automaton.of(np.concatenate(keys), np.concatenate(weights) * np.float32(LN_10), targets, states, size)
     all_keys, all_weights, _, _, links, all_backoffs = automaton.arrays
     all_backoffs[1:] = np.concatenate(backoffs)[: states - 1] * LN_10
-    for low, high in zip(bounds[1:], bounds[2:], strict=False):
+    for low, high in pairwise(bounds[1:]):
         for start in range(low, high, _BLOCK):
             arcs = slice(start, min(start + _BLOCK, high))
             parents, labels = np.divmod(all_keys[arcs], size)

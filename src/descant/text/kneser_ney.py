@@ -25,12 +25,12 @@ class _Counts(NamedTuple):
 def estimate(text: np.ndarray, vocabulary: pa.Array, order: int, min_count: int, is_closed: bool) -> Arpa:
     """`text` holds all sentences, each from START_ID to END_ID. The vocabulary begins with SPECIAL_SYMBOLS.
 
-    What the unigrams give up goes to <unk>, or to all symbols alike if the vocabulary `is_closed`. Longer n-grams
-    that occur under `min_count` times are left out.
+    Unless the vocabulary `is_closed`, <unk> is as likely as all the words that occur once, by Good and Turing's rule.
+    Longer n-grams that occur under `min_count` times are left out.
     """
     size = len(vocabulary)
     levels = _count(text, size, order)
-    lower = np.full(size, 1 / (size - 1)) if is_closed else (np.arange(size) == UNKNOWN_ID).astype(np.float64)
+    lower = np.full(size, 1 / (size - 1))
     orders: list[Entries] = []
     symbols, kept_below = np.empty((1, 0), np.int32), np.ones(1, bool)
     for n, level in enumerate(levels, 1):
@@ -41,6 +41,8 @@ def estimate(text: np.ndarray, vocabulary: pa.Array, order: int, min_count: int,
             continuations = np.bincount(levels[n].suffixes, minlength=len(counts))
             counts = np.where(symbols[:, 0] == START_ID, counts, continuations)
         counts = np.where(level.last == START_ID, 0, counts)
+        if n == 1 and not is_closed:
+            counts[UNKNOWN_ID] += 1 + np.count_nonzero(level.counts == 1)
         kept = (level.counts >= min_count) | (n == 1)
         totals = np.bincount(level.prefixes, counts, len(kept_below))
         own = kept * (counts - _discounts(counts)[counts.clip(max=3)]) / totals[level.prefixes]

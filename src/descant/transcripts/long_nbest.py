@@ -16,8 +16,7 @@ def join_ranked(heard: Iterable[tuple[Piece, RankedTranscript]], count: int) -> 
     # Each choice names only the pieces in which it takes another transcript than the first.
     choices: list[tuple[float, dict[int, int]]] = [(0.0, {})]
     for place, (piece, transcript) in enumerate(heard):
-        # Only the length is needed, and the samples of hours would fill the memory.
-        pieces.append(replace(piece, samples=np.broadcast_to(np.float32(0), piece.samples.shape)))
+        pieces.append(replace(piece, samples=np.empty(0, np.float32)))  # Hours of samples would fill the memory.
         lists.append(transcript.nbest)
         longer = [
             (total + each.score, taken | {place: rank} if rank else taken)
