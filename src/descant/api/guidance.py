@@ -13,7 +13,7 @@ from descant.inference.guidance.knowledge import HotWordList, hot_word_file, rea
 from descant.inference.guidance.language_models import open_language_model
 from descant.inference.guidance.tuning import Model
 from descant.inference.transcription import recogniser
-from descant.text.hot_words import Spellings
+from descant.text.hot_words import spell_hot_words
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def with_search(
             files.append(file)
             if not phrases:
                 logger.warning("%s has no hot words in it.", file)
-        knowledge = replace(knowledge, hot_words=Spellings(phrases, model.vocabulary))
+        knowledge = replace(knowledge, hot_words=spell_hot_words(phrases, model.vocabulary))
     if lm is not None:
         files.append(Path(lm).expanduser())
         units = model.asked_search.lm_units

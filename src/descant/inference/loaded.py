@@ -96,7 +96,7 @@ class LoadedModel:
         """A model with the same weights, whose search has this knowledge and these changes to its settings."""
         task, view = self.offering(TakesGuide, "a recogniser"), copy.copy(self)
         search = validate(SearchSettings, self.asked_search.model_dump() | dict(changes), "the call", "search.")
-        guide = knowledge.guide(search, self.device)
+        guide = knowledge.guide(search, task, self.vocabulary, self.device)
         view.task = task.guided(able_search(search, guide, self._given), guide)
         view.knowledge, view.asked_search = knowledge, search
         return view

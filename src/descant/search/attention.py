@@ -9,7 +9,7 @@ from descant import pulse
 from descant.search.alignment import aligned_hypotheses, token_scores
 from descant.search.ctc_prefix import PrefixScorer
 from descant.search.hypothesis import Hypothesis, ranked_hypotheses
-from descant.search.scorers import Scorers, weighted_sum
+from descant.search.scorers import Scorers, hedged_best, paying_in_advance, weighted_sum
 from descant.search.settings import SearchSettings
 from descant.text.units import BLANK_ID, SOS_EOS_ID
 
@@ -96,7 +96,7 @@ def _ended_beam(scorers: Scorers, limits: Tensor, settings: SearchSettings) -> t
     A hypothesis that has ended keeps its slot and its score, until better ones push it out or all have ended.
     A slot that holds none has a score of -inf, and counts as ended.
     """
-    rows, beam = len(limits), settings.width
+    rows, beam, advancing = len(limits), settings.width, paying_in_advance(scorers)
     spelled = limits.new_full((rows, beam, 1), SOS_EOS_ID)
     ended = (torch.arange(beam, device=limits.device) > 0).expand(rows, beam)
     scores = torch.where(ended, -torch.inf, 0.0)
@@ -106,7 +106,12 @@ def _ended_beam(scorers: Scorers, limits: Tensor, settings: SearchSettings) -> t
         joint = weighted_sum(scorers, lambda scorer: scorer.scores())
         joint[..., SOS_EOS_ID] = weighted_sum(scorers, lambda scorer: scorer.final())
         candidates = _allowed(joint / size**settings.length_norm, scores, ended, must_end=size > limits[:, None])
-        scores, pairs = candidates.flatten(1).topk(beam)
+        if advancing:
+            unearned = weighted_sum(advancing, lambda scorer: scorer.unearned()) / size**settings.length_norm
+            unearned[..., SOS_EOS_ID] = 0
+            scores = candidates.flatten(1).gather(1, pairs := hedged_best(candidates, unearned))
+        else:
+            scores, pairs = candidates.flatten(1).topk(beam)
         parents = pairs // candidates.shape[2]
         tokens = (pairs % candidates.shape[2]).where(scores > -torch.inf, SOS_EOS_ID)
         ended = tokens == SOS_EOS_ID

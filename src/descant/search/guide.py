@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from descant.search.hot_words import HotWords
 from descant.search.hypothesis import Hypothesis
 from descant.search.scorers import Scorers
-from descant.search.step_models import StepModel, StepScorer, sentence_scores
+from descant.search.step_models import AdvancingScorer, StepModel, StepScorer, sentence_scores
 
 Weighted = Sequence[tuple[float, StepModel]]
 
@@ -18,7 +19,10 @@ class Guide:
     rescoring: Weighted = ()
 
     def scorers(self, rows: int, width: int, dtype: torch.dtype = torch.float32) -> Scorers:
-        return [(weight, StepScorer(model, rows, width, dtype)) for weight, model in self.fused]
+        return [
+            (weight, (AdvancingScorer if isinstance(model, HotWords) else StepScorer)(model, rows, width, dtype))
+            for weight, model in self.fused
+        ]
 
     def rescored(self, found: list[Hypothesis]) -> list[Hypothesis]:
         """Each with its `others`, by the scores that they would have had with the `rescoring` models fused."""

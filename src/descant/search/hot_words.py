@@ -7,6 +7,7 @@ what no whole phrase has earned. Of overlapping phrases, the one that starts fir
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,12 +16,18 @@ from torch import Tensor
 from descant.kernels.automaton import STAY, Automaton
 from descant.search.token_model import State
 from descant.search.trie import Trie
-from descant.text.hot_words import SpelledPhrase
 from descant.text.units import BLANK_ID
 from descant.text.vocabulary import Vocabulary
 
 # No phrase holds a blank, so its label is free.
 WORD_END = BLANK_ID
+
+
+class Phrase(NamedTuple):
+    tokens: list[int]
+    bonus: float
+    """For all its tokens together."""
+    ends_with_word: bool
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,7 @@ class HotWords:
     first_state: int
 
     @classmethod
-    def of(cls, phrases: Sequence[SpelledPhrase], vocabulary: Vocabulary, device: torch.device) -> "HotWords":
+    def of(cls, phrases: Sequence[Phrase], vocabulary: Vocabulary, device: torch.device) -> "HotWords":
         ends_word = torch.from_numpy(vocabulary.starts_word | vocabulary.is_sign)
         automaton = _build(phrases, ends_word.tolist(), vocabulary.space)
         labels = torch.arange(len(ends_word))
@@ -43,8 +50,8 @@ class HotWords:
         # Models of characters write no space before their first word.
         space = torch.tensor([STAY if vocabulary.space is None else vocabulary.space])
         first_state = int(automaton.follow(torch.zeros_like(space), space)[1])
-        tables = (each.to(device) for each in (ends_word, torch.where(ends_word, WORD_END, STAY), labels))
-        return cls(automaton.to(device), *tables, first_state)  # type: ignore[call-arg,arg-type]
+        marks = torch.where(ends_word, WORD_END, STAY)
+        return cls(automaton.to(device), ends_word.to(device), marks.to(device), labels.to(device), first_state)
 
     def start(self, rows: int, width: int) -> State:
         return [self.labels.new_full((rows, width), self.first_state)]
@@ -64,7 +71,7 @@ class HotWords:
         return closing + added, [after]
 
 
-def _build(phrases: Sequence[SpelledPhrase], ends_word: list[bool], space: int | None) -> Automaton:
+def _build(phrases: Sequence[Phrase], ends_word: list[bool], space: int | None) -> Automaton:
     size, paths, earned = len(ends_word) + 1, list[list[int]](), list[float]()
     for phrase in phrases:
         path = [label for token in phrase.tokens for label in [WORD_END] * ends_word[token] + [token]]
@@ -74,8 +81,8 @@ def _build(phrases: Sequence[SpelledPhrase], ends_word: list[bool], space: int |
         paths.append(path)
         earned += (np.cumsum(earns) * phrase.bonus / sum(earns)).tolist()
     trie = Trie.of(paths, size)
+    # The bonus that a prefix holds at each node, and what it keeps of that where a phrase ends.
     held = trie.highest(np.array(earned))
-    """The bonus that a prefix holds at each node."""
     kept = np.full(len(held), -np.inf)
     np.maximum.at(kept, trie.last_nodes, [phrase.bonus for phrase in phrases])
     gains, nodes = held - held[trie.parents], np.arange(len(held))

@@ -4,8 +4,9 @@ Shapes: N utterances, B prefixes of each, V classes.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Protocol, TypeVar, runtime_checkable
 
+import torch
 from torch import Tensor
 
 from descant.text.units import BLANK_ID
@@ -27,8 +28,17 @@ class Scorer(Protocol):
         """
 
 
+@runtime_checkable
+class PaysInAdvance(Protocol):
+    """A scorer whose bonus may be taken back."""
+
+    def unearned(self) -> Tensor:
+        """(N, B, V): that part of the latest `scores`, also after a blank."""
+
+
 Scorers = Sequence[tuple[float, Scorer]]
 """Each with its weight."""
+Kind = TypeVar("Kind")
 
 
 def reordered(state: Sequence[Tensor], parents: Tensor) -> list[Tensor]:
@@ -36,17 +46,33 @@ def reordered(state: Sequence[Tensor], parents: Tensor) -> list[Tensor]:
     return [part.take_along_dim(parents.view(*parents.shape, *[1] * (part.ndim - 2)), 1) for part in state]
 
 
-def weighted_sum(scorers: Scorers, read: Callable[[Scorer], Tensor]) -> Tensor:
+def weighted_sum(scorers: Sequence[tuple[float, Kind]], read: Callable[[Kind], Tensor]) -> Tensor:
     """Of at least one."""
     first, *others = (weight * read(scorer) for weight, scorer in scorers)
     return sum(others, first)
+
+
+def paying_in_advance(scorers: Scorers) -> list[tuple[float, PaysInAdvance]]:
+    return [(weight, scorer) for weight, scorer in scorers if isinstance(scorer, PaysInAdvance)]
+
+
+def hedged_best(candidates: Tensor, unearned: Tensor) -> Tensor:
+    """The flat positions (N, B) of the B `candidates` (N, B, V) to keep, best first.
+
+    Half are those that are best without their `unearned` bonus. Otherwise the beginnings of hot words would fill the
+    beam, and when they come to nothing the right transcript would be gone.
+    """
+    width, hopeful = candidates.shape[1], candidates.flatten(1)
+    safe = (hopeful - unearned.flatten(1)).topk(width // 2).indices
+    pairs = hopeful.scatter(1, safe, torch.inf).topk(width).indices
+    return pairs.gather(1, hopeful.gather(1, pairs).argsort(dim=1, descending=True, stable=True))
 
 
 class FrameScores:
     """What scorers add in a search that goes frame by frame. It keeps their sum apart from the head's own scores."""
 
     def __init__(self, scorers: Scorers) -> None:
-        self._scorers = scorers
+        self._scorers, self._advancing = scorers, paying_in_advance(scorers)
         self._totals: Tensor | float = 0.0
 
     def best_pairs(self, candidates: Tensor) -> tuple[Tensor, Tensor]:
@@ -56,7 +82,10 @@ class FrameScores:
             return tuple(candidates.flatten(1).topk(width))  # type: ignore[return-value]
         self._next = weighted_sum(self._scorers, lambda scorer: scorer.scores())
         self._next[..., BLANK_ID] = self._totals
-        pairs = (candidates + self._next).flatten(1).topk(width).indices
+        if self._advancing:
+            pairs = hedged_best(candidates + self._next, weighted_sum(self._advancing, lambda each: each.unearned()))
+        else:
+            pairs = (candidates + self._next).flatten(1).topk(width).indices
         return candidates.flatten(1).gather(1, pairs), pairs
 
     def extend(self, parents: Tensor, tokens: Tensor) -> None:

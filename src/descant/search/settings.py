@@ -35,7 +35,7 @@ class SearchSettings(ChunkSettings):
     nbest: int | None = Field(None, ge=1, le=128)
     """Also give up to this many different transcripts, with their scores."""
     hot_word_weight: float = Field(2.0, ge=0, le=100)
-    """The bonus for each token of a hot word that has no weight of its own; 0 switches all hot words off."""
+    """How strongly a hot word is favoured, unless it has a weight of its own; 0 switches all hot words off."""
     lm_weight: float | None = Field(None, ge=0, le=100)
     """The factor on the language model's scores. Unset: one that suits the head and the kind of model."""
     lm_bonus: float | None = Field(None, ge=-100, le=100)

@@ -38,7 +38,8 @@ class StepScorer:
         self._totals = self._state[0].new_zeros(rows, width, dtype=dtype)
 
     def scores(self) -> Tensor:
-        return self._totals[..., None] + self._model.next_scores(self._state)
+        self._next = self._model.next_scores(self._state)
+        return self._totals[..., None] + self._next
 
     def final(self) -> Tensor:
         return self._totals + self._model.end_scores(self._state)
@@ -46,6 +47,14 @@ class StepScorer:
     def extend(self, parents: Tensor, tokens: Tensor) -> None:
         added, self._state = self._model.step(reordered(self._state, parents), tokens)
         self._totals = self._totals.gather(1, parents) + added
+
+
+class AdvancingScorer(StepScorer):
+    """For a model that takes back at the end of a transcript whatever has not been earned."""
+
+    def unearned(self) -> Tensor:
+        self._next[..., BLANK_ID] = 0
+        return (self._next - self._model.end_scores(self._state)[..., None]).clamp_(min=0)
 
 
 @torch.no_grad()

@@ -2,7 +2,7 @@
 
 A prefix tree of the words' spellings follows the word that is being written. Until that word ends, it costs what the
 likeliest word below its node would cost alone (look-ahead; Steinbiss et al., 1994). A word that leaves the tree costs
-what <unk> does, and a little for each byte of its spelling.
+what <unk> does, a penalty, and a little for each byte of its spelling.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,10 @@ from descant.text.replacements import APOSTROPHES
 from descant.text.units import BLANK_ID
 from descant.text.vocabulary import Vocabulary
 
-BYTE_COST = 1.0
+BYTE_COST = 1.5
+# A recogniser's own non-words must lose against known words, and the more so the fewer unknown words the text had.
+# So an unknown word also costs this multiple of what <unk> does, up to a limit.
+UNKNOWN_FACTOR, MOST_UNKNOWN_COST = 1.5, 8.0
 LONGEST_WORD = 100
 # A sign separates words, as a space does, unless this fraction of the n-gram's words is spelled with it.
 SIGN_IN_WORDS = 0.001
@@ -63,7 +66,7 @@ def build_lexicon(ngram: NGram, vocabulary: Vocabulary) -> tuple[Automaton, Lexi
     ahead = trie.highest(ngram.unigrams[labels].repeat(trie.lengths))
     spellings = (each.replace(WORD_START.encode(), b"").strip() for each in vocabulary.tokenizer.spellings)
     token_costs = -BYTE_COST * np.array([max(1, len(each)) for each in spellings])
-    spelling = np.zeros(len(ahead))
+    spelling = np.full(len(ahead), max(UNKNOWN_FACTOR * unknown, -MOST_UNKNOWN_COST))
     for level in trie.levels:
         spelling[level] = spelling[trie.parents[level]] + token_costs[trie.labels[level]]
     keys = np.r_[np.arange(size), ((trie.parents + BETWEEN) * size + trie.labels)[1:]]
@@ -73,7 +76,7 @@ def build_lexicon(ngram: NGram, vocabulary: Vocabulary) -> tuple[Automaton, Lexi
 
     words, closing = np.full(len(ahead) + 1, ngram.unknown), np.r_[-unknown, spelling - ahead]
     words[BETWEEN], words[trie.last_nodes + BETWEEN] = STAY, labels
-    closing[trie.last_nodes + BETWEEN] = -ahead[trie.last_nodes]
+    closing[BETWEEN], closing[trie.last_nodes + BETWEEN] = 0, -ahead[trie.last_nodes]
 
     uses = np.bincount(trie.labels[trie.path_nodes], minlength=size)
     is_apostrophe = np.array([text in set(APOSTROPHES) for text in vocabulary.texts])

@@ -52,6 +52,9 @@ class TakesGuide(Protocol):
     def encode_batch(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The part of `predict` that no search setting changes."""
 
+    def surprises(self, phrases: Sequence[Sequence[int]]) -> list[list[float]] | None:
+        """As `KnowsLanguage`, or None if the head that decodes cannot tell."""
+
 
 @runtime_checkable
 class Aligns(Protocol):

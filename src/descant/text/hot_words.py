@@ -27,13 +27,12 @@ _HEADER = re.compile(r'"?(phrase|(hot[ _-]?)?word|term|name)s?"?\s*[\t,;|]\s*"?(
 class HotWord(NamedTuple):
     text: str
     weight: float | None
-    """The bonus for each token, if it has one of its own."""
 
 
-class SpelledPhrase(NamedTuple):
-    tokens: list[int]
-    bonus: float
-    """For all its tokens together."""
+class SpelledHotWord(NamedTuple):
+    spellings: list[list[int]]
+    """The tokens of each way to write it."""
+    weight: float | None
     ends_with_word: bool
     """Whether it counts only where its last word ends."""
 
@@ -71,27 +70,18 @@ def _split(line: str) -> tuple[str, float | None]:
     return text, float(found[2].replace(",", ".")) if found else None
 
 
-class Spellings:
-    """The hot words that a model can write. It warns of the others."""
-
-    def __init__(self, hot_words: Sequence[HotWord], vocabulary: Vocabulary) -> None:
-        ways = vocabulary.spell([each.text for each in hot_words])
-        self.vocabulary = vocabulary
-        self._spelled = [(each, spelled) for each, spelled in zip(hot_words, ways, strict=True) if spelled]
-        if lost := [repr(each.text) for each, spelled in zip(hot_words, ways, strict=True) if not spelled]:
-            logger.warning(
-                "The model has no tokens for some characters of these hot words, which are ignored: %s. "
-                "Write them as the training transcripts would, with numbers in words. A weight follows a colon.",
-                list_some(lost),
-            )
-
-    def weighted(self, default_weight: float) -> list[SpelledPhrase]:
-        """All the spellings of a phrase get the same bonus, or the one with most tokens would always win."""
-        phrases = []
-        for (text, weight), spelled in self._spelled:
-            fewest = min(len(tokens) - (tokens[0] == self.vocabulary.space) for tokens in spelled)
-            # Korean adds particles to a name, and Chinese marks no word's end. Neither script has letter case.
-            ends_with_word = text[-1].lower() != text[-1].upper() or text[-1].isdigit()
-            if bonus := fewest * (default_weight if weight is None else weight):
-                phrases += [SpelledPhrase(tokens, bonus, ends_with_word) for tokens in spelled]
-        return phrases
+def spell_hot_words(hot_words: Sequence[HotWord], vocabulary: Vocabulary) -> list[SpelledHotWord]:
+    """Those that the model can write. It warns of the others."""
+    pairs = list(zip(hot_words, vocabulary.spell([each.text for each in hot_words]), strict=True))
+    if lost := [repr(each.text) for each, spellings in pairs if not spellings]:
+        logger.warning(
+            "The model has no tokens for some characters of these hot words, which are ignored: %s. "
+            "Write them as the training transcripts would, with numbers in words. A weight follows a colon.",
+            list_some(lost),
+        )
+    # Korean adds particles to a name, and Chinese marks no word's end. Neither script has letter case.
+    return [
+        SpelledHotWord(spellings, weight, ends_with_word=text[-1].lower() != text[-1].upper() or text[-1].isdigit())
+        for (text, weight), spellings in pairs
+        if spellings
+    ]

@@ -1,7 +1,7 @@
 """What a recogniser is told beside its weights, and the search that can use it."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,23 +10,27 @@ import torch
 from descant.data.readers.entries import ManifestError
 from descant.data.readers.lines import checked, raw_lines
 from descant.errors import DescantError
+from descant.inference.guidance.bonuses import with_bonuses
 from descant.inference.guidance.language_models import LanguageModel
 from descant.search.guide import Guide, Weighted
 from descant.search.hot_words import HotWords
 from descant.search.settings import SearchSettings
 from descant.search.word_ngram import WordNGram
 from descant.settings import unused_unless
-from descant.text.hot_words import HotWord, Spellings, parse_hot_words
+from descant.tasks.abilities import TakesGuide
+from descant.text.hot_words import HotWord, SpelledHotWord, parse_hot_words
+from descant.text.vocabulary import Vocabulary
 
 HotWordList = str | os.PathLike[str] | Iterable[str] | Mapping[str, float | None]
 """A file, a phrase, phrases, or phrases with their weights."""
 
 # The CTC head keeps every partial word in a slot of its own, and its search is cheap.
-CTC_BEAM = 16
+CTC_BEAM = 32
+RESCORING_BEAM = 16
 # The language model's weight and bonus, by head. A transducer and an attention decoder have learned some of the
 # language themselves, and a CTC head has not.
-WORD_DEFAULTS = {"ctc": (1.0, 1.0), "transducer": (0.3, 1.0), "attention": (0.3, 1.0)}
-TOKEN_DEFAULTS = {"ctc": (1.0, 1.0), "transducer": (0.3, 1.0), "attention": (0.3, 1.0)}
+WORD_DEFAULTS = {"ctc": (1.0, 3.0), "transducer": (0.4, 2.0), "attention": (0.3, 2.0)}
+TOKEN_DEFAULTS = {"ctc": (0.8, 1.0), "transducer": (0.3, 1.0), "attention": (0.3, 1.0)}
 
 _LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".gz")
 _LINE_CHARACTERS = 1 << 16
@@ -34,7 +38,7 @@ _LINE_CHARACTERS = 1 << 16
 
 @dataclass(frozen=True)
 class Knowledge:
-    hot_words: Spellings | None = None
+    hot_words: Sequence[SpelledHotWord] | None = None
     lm: LanguageModel | None = None
     lodr: LanguageModel | None = None
     files: tuple[Path, ...] = ()
@@ -46,23 +50,27 @@ class Knowledge:
         unset = zip(("lm_weight", "lm_bonus"), defaults, strict=True)
         return search.model_copy(update={name: value for name, value in unset if getattr(search, name) is None})
 
-    def guide(self, search: SearchSettings, device: torch.device) -> Guide:
+    def guide(self, search: SearchSettings, task: TakesGuide, vocabulary: Vocabulary, device: torch.device) -> Guide:
         """Without what has a weight of 0, so that the search is then the usual one."""
         search = self.with_defaults(search)
         hot_words: Weighted = []
         language: Weighted = []
-        if self.hot_words and search.hot_word_weight and (phrases := self.hot_words.weighted(search.hot_word_weight)):
-            hot_words = [(1.0, HotWords.of(phrases, self.hot_words.vocabulary, device))]
         if self.lm and search.lm_weight:
             language = [(search.lm_weight, replace(self.lm, bonus=search.lm_bonus or 0.0))]
             if self.lodr and search.lodr_weight:
                 language = [*language, (-search.lm_weight * search.lodr_weight, self.lodr)]
+        if (
+            self.hot_words
+            and search.hot_word_weight
+            and (phrases := with_bonuses(self.hot_words, search.hot_word_weight, task, vocabulary, language))
+        ):
+            hot_words = [(1.0, HotWords.of(phrases, vocabulary, device))]
         return Guide(hot_words, language) if search.rescore else Guide([*hot_words, *language])
 
     def settings_not_in_use(self) -> dict[str, str]:
         of_lm = [f"search.{name}" for name in ("lm_weight", "lm_bonus", "lm_units", "rescore")]
         return (
-            unused_unless(self.hot_words, ["search.hot_word_weight"], "there are no --hot-words")
+            unused_unless(self.hot_words is not None, ["search.hot_word_weight"], "there are no --hot-words")
             | unused_unless(self.lm, of_lm, "there is no --lm")
             | unused_unless(self.lodr, ["search.lodr_weight"], "there is no --lodr")
         )
@@ -77,7 +85,7 @@ def able_search(search: SearchSettings, guide: Guide, given: Collection[str]) ->
         beam = max(search.beam, count)
     else:
         # Hypotheses merge, or spell the same, so a beam holds fewer texts than it has slots.
-        beam = max(search.beam, 2 * count, CTC_BEAM if search.head == "ctc" or guide.rescoring else 1)
+        beam = max(search.beam, 2 * count, CTC_BEAM * (search.head == "ctc"), RESCORING_BEAM * bool(guide.rescoring))
     return search.model_copy(update={"method": "beam", "beam": beam, "ctc_prefixes": True})
 
 

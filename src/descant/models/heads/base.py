@@ -95,3 +95,11 @@ class ScoresFrames(Protocol):
 
     def log_probs(self, encoded: Tensor) -> Tensor:
         """(N, T, D) to (N, T, V), with the blank as in CTC."""
+
+
+@runtime_checkable
+class KnowsLanguage(Protocol):
+    """A head that can tell, without audio, what it has learned to expect."""
+
+    def surprises(self, phrases: Sequence[Sequence[int]]) -> list[list[float]]:
+        """Each token's negative log-probability after those before it."""

@@ -1,9 +1,12 @@
 """The pruned transducer (Kuang et al., 2022): a stateless predictor (Ghodsi et al., 2020) or an LSTM, and a joiner."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from descant import rnnt
 from descant.controls import Controls
@@ -25,6 +28,7 @@ from descant.text.units import BLANK_ID
 
 GROUP_WIDTH = 4
 NO_TOKEN = -1
+MOST_SURPRISE = 15.0
 
 
 class StatelessPredictor(nn.Module):
@@ -188,6 +192,16 @@ class TransducerHead(Head):
         if settings.method == "greedy" and not (scorers or whole_beam):
             return greedy_search(self._decoder, self.joiner, encoded, frames, penalty)
         return beam_search(self._decoder, self.joiner, encoded, frames, settings.width, penalty, scorers, whole_beam)
+
+    @torch.no_grad()
+    def surprises(self, phrases: Sequence[Sequence[int]]) -> list[list[float]]:
+        """The smoothed simple loss trains its projection of the predictor as a language model."""
+        rows = [torch.tensor([BLANK_ID, *tokens]) for tokens in phrases]
+        tokens = pad_sequence(rows, True, BLANK_ID).to(self._simple_lm.weight.device)
+        logits = self._simple_lm(self._decoder(tokens[:, :-1])).float()
+        logits[..., BLANK_ID] = -torch.inf
+        found = functional.cross_entropy(logits.mT, tokens[:, 1:], reduction="none").clamp(max=MOST_SURPRISE)
+        return [row[: len(phrase)] for row, phrase in zip(found.tolist(), phrases, strict=True)]
 
     def stream(self, settings: SearchSettings, scorers: Scorers) -> TransducerStream:
         return TransducerStream(self._decoder, self.joiner, settings.width, settings.blank_penalty, scorers)

@@ -24,7 +24,7 @@ from descant.features.check import kernel_check as features_check
 from descant.features.specaugment import spec_augment
 from descant.kernels.agreement import KernelCheck
 from descant.models.encoders.base import CanStream, EncoderContext, EncoderStream
-from descant.models.heads.base import ScoresFrames, SearchesStreams, Terms
+from descant.models.heads.base import KnowsLanguage, ScoresFrames, SearchesStreams, Terms
 from descant.models.heads.table import HEADS
 from descant.models.recogniser import Recogniser
 from descant.search.chunks import NO_LIMIT
@@ -189,6 +189,10 @@ class Recognition(Task):
 
     def encode_batch(self, batch: Batch) -> tuple[Tensor, Tensor]:
         return self.encoder.encode_audio(batch.audio, batch.lengths)
+
+    def surprises(self, phrases: Sequence[Sequence[int]]) -> list[list[float]] | None:
+        head = self.model.heads[self.settings.head]
+        return head.surprises(phrases) if isinstance(head, KnowsLanguage) else None
 
     def predict(self, batch: Batch) -> list[Transcript]:
         encoded, frames = self.encode_batch(batch)
