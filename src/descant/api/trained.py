@@ -8,9 +8,10 @@ import numpy as np
 from torch import Tensor
 
 from descant.api import evaluation
+from descant.api.who_speaks import WhoSpeaks
 from descant.data.audio import AudioError
 from descant.inference import alignment, speakers, transcription
-from descant.inference.loaded import Audio, LoadedModel, choose_device
+from descant.inference.loaded import Audio, choose_device
 from descant.inference.streaming import Session
 from descant.interop.importers.pretrained import imported
 from descant.interop.onnx.folder import export
@@ -22,7 +23,7 @@ from descant.transcripts.transcript import Transcript
 __all__ = ["TrainedModel", "choose_device"]
 
 
-class TrainedModel(LoadedModel):
+class TrainedModel(WhoSpeaks):
     def __init__(self, path: Path, overrides: Mapping[str, Any], device: str | None, trust_task: bool) -> None:
         super().__init__(imported(path), overrides, device, trust_task)
 

@@ -9,7 +9,7 @@ from typing import TextIO
 import typer
 
 from descant import __version__
-from descant.cli import align, data, evaluate, export, importing, label, runs, speakers, transcribe
+from descant.cli import align, data, diarise, evaluate, export, identify, importing, label, runs, speakers, transcribe
 from descant.device_errors import is_out_of_memory
 from descant.errors import DescantError
 from descant.messages import guarded, show_messages, tell
@@ -30,6 +30,9 @@ for command in (
     label.label,
     speakers.embed,
     speakers.verify,
+    identify.enrol,
+    identify.identify,
+    diarise.diarise,
     export.export,
     data.plan,
     runs.doctor,
@@ -38,6 +41,8 @@ for command in (
 ):
     app.command()(command)
 app.command("import")(importing.import_checkpoint)
+app.command("enroll", hidden=True)(identify.enrol)
+app.command("diarize", hidden=True)(diarise.diarise)
 app.add_typer(data.app, name="data")
 
 

@@ -4,9 +4,11 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from descant.cli.decoding import Beam, Head, Int8, Language, Method, load_model, search_overrides
+from descant.cli.der import Collar, Rttm, SkipOverlap, Uem, der_if_asked
+from descant.cli.diarise import Speakers
 from descant.cli.options import (
     Device,
     Json,
@@ -29,6 +31,7 @@ PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def evaluate(
+    context: Context,
     model: Model,
     manifest: Manifest,
     overrides: Annotated[
@@ -53,8 +56,16 @@ def evaluate(
     overwrite: Overwrite = False,
     audio_root: AudioRoot = None,
     run_pipes: RunPipes = False,
+    rttm: Rttm = None,
+    uem: Uem = None,
+    collar: Collar = None,
+    skip_overlap: SkipOverlap = False,
+    speakers: Speakers = None,
 ) -> None:
     """Score a model on a manifest. Error rates are in percent."""
+    if der := der_if_asked(context):
+        print_figures(der, json)
+        return
     if det and det.suffix.lower() not in PLOT_SUFFIXES:
         raise DescantError(f"Cannot tell a picture's format from {det}.", f"End it in {' or '.join(PLOT_SUFFIXES)}.")
     if store_threshold and cohort:

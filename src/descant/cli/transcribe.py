@@ -20,6 +20,7 @@ from descant.cli.decoding import (
     load_model,
     search_overrides,
 )
+from descant.cli.diarise import SpeakerModel, Speakers, VoicesFile, load_diariser, with_speakers
 from descant.cli.options import Device, Json, Model, Overwrite, TrustTask, json_line
 from descant.errors import DescantError
 from descant.messages import printable
@@ -54,6 +55,9 @@ def transcribe(
     device: Device = None,
     trust_task: TrustTask = False,
     int8: Int8 = False,
+    diarise: SpeakerModel = None,
+    speakers: Speakers = None,
+    voices: VoicesFile = None,
 ) -> None:
     """Write a line of text for each file; with several files, each line starts with the path and a tab."""
     if overwrite and not out:
@@ -72,10 +76,11 @@ def transcribe(
     loaded = load_model(model, overrides, device, trust_task)
     if int8:
         loaded.use_int8()
-    outputs = Outputs(overwrite, files=paths, model=loaded.folder)
+    diariser = load_diariser(diarise, speakers, voices, device, trust_task)
+    outputs = Outputs(overwrite, files=[*paths, voices], model=loaded.folder)
     for target in dict.fromkeys(targets.values()):
         outputs.check_file(target, TRANSCRIPT, makes_folders=True)
-    results, status = loaded.transcribe_each(paths, stream), 0
+    results, status = with_speakers(diariser, paths, loaded.transcribe_each(paths, stream)), 0
     named = form == Format.TXT and (len(audio) > 1 or paths != audio)
     for path, error in found:
         result = error or next(results)
@@ -88,7 +93,8 @@ def transcribe(
             save_transcript(targets[path], _render(form, path, result))
             print(printable(str(targets[path])), flush=True)
         else:
-            print(f"{printable(path)}\t" * named + _render(form, path, result), end="", flush=True)
+            for line in _render(form, path, result).split("\n")[:-1]:
+                print(f"{printable(path)}\t" * named + line, flush=True)
     raise Exit(status)
 
 
@@ -103,9 +109,10 @@ def _choose_format(form: Format | None, json: bool, several_printed: bool) -> Fo
 def _render(form: Format, path: str, transcript: "Transcript") -> str:
     from descant.data.audio import whole_file
     from descant.transcripts.subtitles import to_srt, to_vtt
+    from descant.transcripts.turns import dialogue
 
     if form == Format.TXT:
-        return printable(transcript.text) + "\n"
+        return "".join(printable(line) + "\n" for line in dialogue(transcript))
     if form == Format.JSON:
         return json_line({"audio": path, **asdict(transcript)}) + "\n"
     return (to_srt if form == Format.SRT else to_vtt)(transcript, whole_file(path).duration)

@@ -24,6 +24,7 @@ EXPORTED_FILES = {"tokens.txt"} | {
 LABELLED_BY = "labelled_by"
 """The field of a model-labelled manifest that tells one model from another."""
 LABELLING_MARK = "descant label"
+VOICES_MARK = "descant_voices_format"
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,11 @@ def _is_embeddings(path: Path) -> bool:
     return not has_extra_field and bool(re.search(rb"'<f4', 'fortran_order': False, 'shape': \(\d+,\)", header))
 
 
+def _is_voices(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive:
+        return f"{VOICES_MARK}.npy" in archive.namelist()
+
+
 def _is_export(folder: Path) -> bool:
     """ONNX puts a graph's metadata at the end of its file."""
     graphs = [folder / name for name in EXPORTED_FILES if name.endswith(".onnx") and (folder / name).exists()]
@@ -146,6 +152,8 @@ ERROR_REPORT = Kind("a list of errors", _is_error_report)
 SCORES = Kind("a list of scores", _is_scores)
 DET_PLOT = Kind("a DET plot", _is_det_plot)
 EMBEDDINGS = Kind("an archive of embeddings", _is_embeddings)
+VOICES = Kind("enrolled voices", _is_voices)
+RTTM = Kind("speaker turns", lambda path: _head(path).startswith(b"SPEAKER ") and _is_transcript(path))
 EXPORT = Kind("an export", _is_export)
 IMPORTED_MODEL = Kind("an imported model", _is_imported_model)
 PACK = Kind("a pack", lambda path: (path / ROWS_FILE).is_file())

@@ -13,6 +13,7 @@ from rich.cells import cell_len
 from descant.messages import printable
 from descant.text.normalise import join_words
 from descant.transcripts.transcript import Transcript, Word
+from descant.transcripts.turns import speaker_of
 
 LINE_COLUMNS = 42
 LONGEST_CUE_SECONDS = 7.0
@@ -26,14 +27,16 @@ class Cue(NamedTuple):
     start: float
     end: float
     lines: list[str]
+    speaker: str | None = None
 
 
 def to_srt(transcript: Transcript, duration: float = math.inf, breaks: Container[float] = ()) -> str:
     """No cue outlasts `duration`, the recording's seconds. A word that starts at one of `breaks` opens a cue."""
     blocks = []
     for number, cue in enumerate(cues(transcript, duration, breaks), 1):
+        name = f"{printable(cue.speaker)}: " if cue.speaker else ""
         # SubRip has no escapes, so an invisible character breaks up what players would take for a tag or a time line.
-        text = re.sub(r"[<{\\]|--(?=>)", rf"\g<0>{WORD_JOINER}", "\n".join(cue.lines))
+        text = re.sub(r"[<{\\]|--(?=>)", rf"\g<0>{WORD_JOINER}", name + "\n".join(cue.lines))
         blocks.append(f"{number}\n{_clock(cue.start, ',')} --> {_clock(cue.end, ',')}\n{text}\n\n")
     return "".join(blocks)
 
@@ -42,12 +45,14 @@ def to_vtt(transcript: Transcript, duration: float = math.inf, breaks: Container
     blocks = ["WEBVTT\n\n"]
     for cue in cues(transcript, duration, breaks):
         text = html.escape("\n".join(cue.lines), quote=False)
+        if cue.speaker:
+            text = f"<v {html.escape(printable(cue.speaker), quote=False)}>{text}"
         blocks.append(f"{_clock(cue.start, '.')} --> {_clock(cue.end, '.')}\n{text}\n\n")
     return "".join(blocks)
 
 
 def cues(transcript: Transcript, duration: float = math.inf, breaks: Container[float] = ()) -> list[Cue]:
-    """One or two lines each, ending at pauses and sentences. They stay on for a moment, and never overlap."""
+    """One or two lines each, ending at pauses, sentences and turns. They stay on for a moment, and never overlap."""
     groups: list[list[Word]] = []
     for word in transcript.words:
         for number, part in enumerate(_parts(replace(word, word=printable(word.word)))):
@@ -59,13 +64,14 @@ def cues(transcript: Transcript, duration: float = math.inf, breaks: Container[f
     for group, limit in zip(groups, [*(group[0].start for group in groups[1:]), duration], strict=False):
         start = max(group[0].start, found[-1].end if found else 0)
         end = min(group[-1].end + LINGER_SECONDS, limit, duration)
-        found.append(Cue(start, max(end, start + 0.001), _lines(group)))
+        found.append(Cue(start, max(end, start + 0.001), _lines(group), speaker_of(group[0])))
     return found
 
 
 def _has_room(group: list[Word], word: Word) -> bool:
     return (
         word.start - group[-1].end < PAUSE_SECONDS
+        and speaker_of(word) == speaker_of(group[-1])
         and not group[-1].word.endswith(SENTENCE_ENDS)
         and word.end - group[0].start <= LONGEST_CUE_SECONDS
         and max(map(cell_len, _lines([*group, word]))) <= LINE_COLUMNS

@@ -1,0 +1,77 @@
+"""Enrolling people, and naming the speaker of a recording."""
+
+import logging
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from descant.cli.options import Device, Json, Model, Overwrite, TrustTask, print_json
+from descant.cli.reading import AudioRoot, RunPipes
+from descant.errors import DescantError
+from descant.messages import list_some, printable, tell
+
+logger = logging.getLogger(__name__)
+
+Threshold = Annotated[
+    float | None, Option(help="The cosine above which a voice gets a name. Default: from the voices and the model.")
+]
+
+
+def enrol(
+    model: Model,
+    people: Annotated[Path, Argument(help="A folder with a sub-folder for each person, or a manifest with speakers.")],
+    out: Annotated[Path, Option(help="The .npz file of voices to write.")],
+    device: Device = None,
+    trust_task: TrustTask = False,
+    overwrite: Overwrite = False,
+    audio_root: AudioRoot = None,
+    run_pipes: RunPipes = False,
+) -> None:
+    """Store people's voices, so that `identify` and `diarise` can name them."""
+    from descant import api
+    from descant.storage.kinds import VOICES
+    from descant.storage.outputs import Outputs
+
+    loaded = api.load(model, device=device, trust_task=trust_task)
+    Outputs(overwrite, manifests=[people], model=loaded.folder).check_file(out, VOICES)
+    voices = loaded.enrol(people)
+    voices.save(out, overwrite)
+    count = "1 person" if len(voices.names) == 1 else f"{len(voices.names)} people"
+    logger.info("Enrolled %s in %s: %s.", count, out, list_some(voices.names))
+
+
+def identify(
+    model: Model,
+    audio: Annotated[list[str], Argument(help="Audio files, or folders of them.")],
+    voices: Annotated[Path, Option(help="The file that `descant enrol` wrote with this model.")],
+    threshold: Threshold = None,
+    json: Json = False,
+    device: Device = None,
+    trust_task: TrustTask = False,
+) -> None:
+    """Write a line for each file: its path, the enrolled person who speaks or `unknown`, and the score."""
+    from descant import api
+    from descant.inference.identification import Identifier
+    from descant.inference.recordings import find_recordings
+    from descant.transcripts.turns import UNKNOWN
+
+    found = find_recordings(audio)
+    loaded = api.load(model, device=device, trust_task=trust_task)
+    identifier = Identifier(loaded, voices, threshold)
+    embeddings, status = iter(loaded.embed_files([path for path, error in found if error is None])), 0
+    for path, error in found:
+        result = error or next(embeddings)
+        if isinstance(result, DescantError):
+            tell(f"Error: {result}")
+            status = result.exit_status
+            if json:
+                print_json({"audio": path, "speaker": None, "error": result.problem})
+            continue
+        answer = identifier.identify(result)
+        if json:
+            print_json({"audio": path, **asdict(answer)})
+        else:
+            print(f"{printable(path)}\t{printable(answer.speaker or UNKNOWN)}\t{answer.score:.4f}")
+    raise Exit(status)

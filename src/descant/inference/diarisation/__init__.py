@@ -1,0 +1,1 @@
+"""Who spoke when: speech detection, embeddings of windows, and their clustering."""

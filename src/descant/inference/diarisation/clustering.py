@@ -1,0 +1,136 @@
+"""From the embeddings of windows to speakers, whose number may be unknown.
+
+Spectral clustering makes too many clusters, on purpose. The nearest two are then merged until all that remain are
+different voices. Models differ in their cosines, so distances count in units of the recording's own *spread*: how much
+two neighbouring windows differ, which nearly always have one speaker.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from descant.inference.diarisation import spectral
+from descant.inference.diarisation.windows import WINDOW_SECONDS
+from descant.scoring.similarity import unit
+
+MOST_SPEAKERS = 30
+MOST_GRAPH_WINDOWS = 2000
+"""The eigen-solver's cost is cubic. Other windows join the clusters afterwards."""
+NEIGHBOUR_FRACTION = 0.05
+FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 5, 15
+SPARE_CLUSTERS = 6
+FEWEST_WINDOWS = 3
+"""Of a first cluster, on average."""
+
+SPREADS_APART = 0.9
+COSINE_LOST = 0.4
+"""Two clusters are two voices if the cosine between their windows is lower than that within one voice, by either
+SPREADS_APART spreads or this fraction. The first suits a model whose cosines are all high, the second any other."""
+DOUBT_SECONDS = 2.0
+"""A cluster with only this much speech must be twice as far from the others."""
+PRIOR_SECONDS = 10.0
+"""A cluster's own spread counts as much as the recording's once it has this much speech."""
+CHANGE_COST, CHANGE_COST_AT_PAUSE = 2.0, 0.7
+"""Of a change of speaker, in spreads."""
+
+
+@dataclass(frozen=True)
+class _Windows:
+    vectors: np.ndarray
+    """(N, D), each of length 1."""
+    weights: np.ndarray
+    """(N,): 1 for a window of full length."""
+    seconds: np.ndarray
+    """(N,): the speech that each adds to the windows before it."""
+    spreads: np.ndarray
+    """(N,): one minus the cosine with a neighbour."""
+    spread: float
+    change_costs: np.ndarray
+    """(N,): of a change of speaker before each."""
+
+
+def cluster(embeddings: np.ndarray, windows: np.ndarray, speakers: int | None = None) -> np.ndarray:
+    """A label from 0 up for each of `embeddings` (N, D), whose `windows` (N, 2) are in order of time, in seconds."""
+    if speakers == 1 or len(windows) < 2:
+        return np.zeros(len(windows), int)
+    described = _describe(embeddings, windows)
+    labels = _first_clusters(described, speakers or 1)
+    while labels.max() >= (speakers or 1):
+        separations = _separations(described, labels)
+        if speakers is None and separations.min() > 1:
+            break
+        kept, merged = np.unravel_index(separations.argmin(), separations.shape)
+        labels = _reassign(described, _renumbered(np.where(labels == merged, kept, labels)), speakers or 1)
+    return labels
+
+
+def _describe(embeddings: np.ndarray, windows: np.ndarray) -> _Windows:
+    vectors, (starts, ends) = unit(embeddings), windows.T
+    weights = (ends - starts) / WINDOW_SECONDS
+    # A neighbour shares no audio with its window, or else the two would seem too alike.
+    after, before = np.searchsorted(starts, ends - 0.1), np.searchsorted(ends, starts + 0.1) - 1
+    rows = np.arange(len(windows))
+    sides = [np.where((side >= 0) & (side < len(rows)), side, other) for side, other in ((after, before), (before, after))]
+    spreads = np.min([1 - np.einsum("nd,nd->n", vectors, vectors[side.clip(0, rows[-1])]) for side in sides], 0)
+    spread = max(float(np.average(spreads, weights=weights**2)), 1e-9)
+    previous_ends = np.append(0, ends[:-1])
+    costs = np.where(starts > previous_ends, CHANGE_COST_AT_PAUSE, CHANGE_COST)
+    return _Windows(vectors, weights, ends - np.maximum(starts, previous_ends), spreads, spread, costs)
+
+
+def _first_clusters(windows: _Windows, fewest: int) -> np.ndarray:
+    total = len(windows.vectors)
+    rows = np.linspace(0, total - 1, min(total, MOST_GRAPH_WINDOWS)).round().astype(int)
+    centred = windows.vectors[rows] - windows.vectors.mean(0)
+    neighbours = int(np.clip(NEIGHBOUR_FRACTION * len(rows), FEWEST_NEIGHBOURS, MOST_NEIGHBOURS))
+    values, vectors = spectral.spectrum(spectral.laplacian(centred, neighbours), MOST_SPEAKERS + SPARE_CLUSTERS)
+    count = max(spectral.count_by_eigengap(values[: MOST_SPEAKERS + 1]), fewest) + SPARE_CLUSTERS
+    count = min(max(min(count, len(rows) // FEWEST_WINDOWS), fewest, 2), len(rows))
+    found = spectral.split(vectors, count)
+    centres = np.stack([windows.vectors[rows[found == label]].mean(0) for label in range(count)])
+    labels = _squared_distances(windows.vectors, centres).argmin(1)
+    labels[rows] = found
+    return _reassign(windows, labels, fewest)
+
+
+def _separations(windows: _Windows, labels: np.ndarray) -> np.ndarray:
+    """(K, K): over 1 where two clusters are two voices."""
+    centres, seconds = _means(windows, labels, windows.vectors), np.bincount(labels, windows.seconds)
+    own_spreads = _means(windows, labels, windows.spreads[:, None])[:, 0]
+    spreads = (own_spreads * seconds + windows.spread * PRIOR_SECONDS) / (seconds + PRIOR_SECONDS)
+    # The centre of a few windows is off by chance, which adds to its distance from any other.
+    chance = spreads * WINDOW_SECONDS / seconds
+    cosine_lost = (_squared_distances(centres, centres) - chance - chance[:, None]) / 2
+    spread = (spreads + spreads[:, None]) / 2
+    needed = np.minimum(SPREADS_APART * spread, COSINE_LOST * np.maximum(1 - spread, 0.1))
+    separations = cosine_lost / needed / (1 + DOUBT_SECONDS / np.minimum(seconds, seconds[:, None]))
+    np.fill_diagonal(separations, np.inf)
+    return separations
+
+
+def _reassign(windows: _Windows, labels: np.ndarray, fewest: int) -> np.ndarray:
+    """Each window goes to a near centre, with few changes of speaker (Viterbi), unless too few clusters would stay."""
+    distances = _squared_distances(windows.vectors, _means(windows, labels, windows.vectors))
+    totals = distances * windows.weights[:, None] / windows.spread
+    for row in range(1, len(totals)):
+        totals[row] += np.minimum(totals[row - 1], totals[row - 1].min() + windows.change_costs[row])
+    path = totals.argmin(1)
+    for row in range(len(totals) - 1, 0, -1):
+        if totals[row - 1, path[row]] <= totals[row - 1, path[row - 1]] + windows.change_costs[row]:
+            path[row - 1] = path[row]
+    path = _renumbered(path)
+    return path if path.max() + 1 >= fewest else labels
+
+
+def _means(windows: _Windows, labels: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """(K, D), from values (N, D)."""
+    members = (labels == np.arange(labels.max() + 1)[:, None]) * windows.weights
+    return members @ values / members.sum(1, keepdims=True)
+
+
+def _squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.square(first).sum(1)[:, None] - 2 * first @ second.T + np.square(second).sum(1)
+
+
+def _renumbered(labels: np.ndarray) -> np.ndarray:
+    return np.unique(labels, return_inverse=True)[1]

@@ -1,0 +1,101 @@
+"""A recording in, turns out. The audio is read twice, a block at a time, so its length costs little memory."""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import count
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from descant.data.audio import AudioError, read_blocks, resample, turned_down, whole_file
+from descant.data.audio.samples import checked_rate, checked_samples
+from descant.data.codecs import open_audio
+from descant.errors import DescantError
+from descant.inference.diarisation import speech
+from descant.inference.diarisation.clustering import MOST_SPEAKERS, cluster
+from descant.inference.diarisation.windows import cut_windows, embed_windows, join_windows
+from descant.inference.identification import Identifier
+from descant.inference.loaded import BLOCK_SECONDS, Audio, LoadedModel
+from descant.inference.voices import Voices
+from descant.scoring.similarity import unit
+from descant.tasks.abilities import Embeds
+from descant.transcripts.rttm import as_field
+from descant.transcripts.turns import Diarisation, Turn
+
+logger = logging.getLogger(__name__)
+
+MAX_HOURS = 24
+
+
+class Diariser:
+    def __init__(
+        self,
+        model: LoadedModel,
+        speakers: int | None = None,
+        voices: Voices | str | Path | None = None,
+        threshold: float | None = None,
+    ) -> None:
+        model.offering(Embeds, "a speaker model")
+        if speakers is not None and not (isinstance(speakers, Integral) and 1 <= speakers <= MOST_SPEAKERS):
+            raise DescantError(
+                f"Cannot split a recording among {speakers!r} speakers.",
+                f"Give a whole number from 1 to {MOST_SPEAKERS}, or leave it out to have it found.",
+            )
+        if threshold is not None and voices is None:
+            logger.warning("The threshold has no effect: it is for naming enrolled voices, and none are given.")
+        self._model, self._speakers = model, speakers
+        self._identifier = None if voices is None else Identifier(model, voices, threshold)
+
+    def diarise(self, audio: Audio, sample_rate: int | None = None) -> Diarisation:
+        if not isinstance(audio, str | PathLike):
+            samples = turned_down(checked_samples(audio))
+            given = self._model.sample_rate if sample_rate is None else checked_rate(sample_rate)
+            return self._diarise(
+                "The audio", lambda rate: self._model.in_blocks(resample(samples, given, rate)), len(samples) / given
+            )
+        recording = whole_file(audio)
+        with open_audio(recording.source) as stream:
+            delay = stream.delay  # As for words, times are those that a player shows.
+        return self._diarise(
+            recording.id, lambda rate: read_blocks(recording, rate, BLOCK_SECONDS), recording.duration, delay
+        )
+
+    def _diarise(
+        self, name: str, blocks_at: Callable[[int], Iterable[np.ndarray]], seconds: float, delay: float = 0.0
+    ) -> Diarisation:
+        if seconds > MAX_HOURS * 3600:
+            raise AudioError(
+                f"{name} lasts {seconds / 3600:.1f} hours, and at most {MAX_HOURS} are diarised.", "Cut it into parts."
+            )
+        windows = cut_windows(speech.find_speech(blocks_at(speech.RATE)))
+        windows, embeddings = embed_windows(self._model, blocks_at(self._model.sample_rate), windows)
+        if not len(windows):
+            return Diarisation([])
+        labels = cluster(embeddings, windows, self._speakers)
+        names = self._names(embeddings, labels)
+        if self._speakers and len(names) < self._speakers:
+            logger.warning("%s has too little speech for %d speakers; it gets %d.", name, self._speakers, len(names))
+        turns = join_windows(windows, [names[label] for label in labels.tolist()], seconds)
+        return Diarisation([_on_the_clock(turn, delay) for turn in turns])
+
+    def _names(self, embeddings: np.ndarray, labels: np.ndarray) -> dict[int, str]:
+        """Each enrolled name goes to one speaker at most. The others are numbered in the order in which they speak."""
+        order = list(dict.fromkeys(labels.tolist()))
+        names: dict[int, str] = {}
+        enrolled = self._identifier.voices.names if self._identifier else []
+        if self._identifier:
+            scores = self._identifier.scores(np.stack([unit(embeddings[labels == label]).mean(0) for label in order]))
+            margins = np.maximum(scores - self._identifier.threshold, 0)
+            pairs = zip(*linear_sum_assignment(margins, maximize=True), strict=True)
+            names = {order[row]: enrolled[column] for row, column in pairs if margins[row, column] > 0}
+        taken = set(map(as_field, enrolled))
+        numbered = (name for number in count(1) if (name := f"speaker_{number}") not in taken)
+        return {label: names.get(label) or next(numbered) for label in order}
+
+
+def _on_the_clock(turn: Turn, delay: float) -> Turn:
+    return replace(turn, start=round(turn.start + delay, 3), end=round(turn.end + delay, 3))

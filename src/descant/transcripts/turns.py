@@ -1,0 +1,58 @@
+"""Who spoke when, and the words that each speaker said."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import groupby, pairwise
+
+from descant.text.normalise import join_words
+from descant.transcripts.transcript import Transcript, Word
+
+UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Turn:
+    speaker: str
+    start: float
+    """Seconds from the start of the recording."""
+    end: float
+
+
+@dataclass(frozen=True)
+class SpeakerWord(Word):
+    speaker: str = field(kw_only=True)
+
+
+@dataclass(frozen=True)
+class Diarisation:
+    turns: list[Turn]
+    """In order of time. They do not overlap."""
+
+    @property
+    def speakers(self) -> list[str]:
+        """In the order in which they first speak."""
+        return list(dict.fromkeys(turn.speaker for turn in self.turns))
+
+    def add_speakers(self, transcript: Transcript) -> Transcript:
+        """The transcript of the same audio, in which each word has the `speaker` of the turn nearest to its middle."""
+        borders = [(before.end + after.start) / 2 for before, after in pairwise(self.turns)]
+        speakers = [turn.speaker for turn in self.turns] or [UNKNOWN]
+        words: list[Word] = [
+            SpeakerWord(**vars(word) | {"speaker": speakers[bisect_right(borders, (word.start + word.end) / 2)]})
+            for word in transcript.words
+        ]
+        return replace(transcript, words=words)
+
+
+def speaker_of(word: Word) -> str | None:
+    return word.speaker if isinstance(word, SpeakerWord) else None
+
+
+def dialogue(transcript: Transcript) -> Iterator[str]:
+    """A line `speaker: text` for each change of speaker. A transcript without speakers is one line, its text."""
+    if not any(map(speaker_of, transcript.words)):
+        yield transcript.text
+        return
+    for speaker, words in groupby(transcript.words, speaker_of):
+        yield f"{speaker}: {join_words([word.word for word in words])}"
