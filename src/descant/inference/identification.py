@@ -16,6 +16,7 @@ from descant.files import checksum
 from descant.inference import speakers
 from descant.inference.loaded import NAMED_FAILURES, Audio, LoadedModel
 from descant.inference.voices import Voices
+from descant.messages import list_some
 from descant.scoring.similarity import unit, voiceprint
 from descant.storage.layout import WEIGHTS_FILE
 from descant.tasks.abilities import Embeds
@@ -95,7 +96,7 @@ def _embed_manifest(model: LoadedModel, manifest: Path) -> dict[str, list[np.nda
     utterances = list(Index.open(manifest))
     if unnamed := [each.id for each in utterances if not each.speaker]:
         raise DescantError(
-            f"The recording {unnamed[0]!r} in {manifest} has no speaker ({len(unnamed)} of {len(utterances)} have none).",
+            f"{manifest} has no speaker for {list_some(unnamed, 3)}.",
             "Give a folder with one sub-folder for each person, or a manifest with a `speaker` in each row.",
         )
     _check_names(list({each.speaker for each in utterances}))

@@ -93,7 +93,7 @@ def count_errors(
         uem = [(min(boundaries), max(boundaries))] if reference else []
     collars = [(time - collar, time + collar) for time in boundaries]
     # Nothing changes between two neighbours of `times`.
-    times = np.unique([*uem, *collars, *((turn.start, turn.end) for turn in (*reference, *output))])
+    times = np.unique([*uem, *collars, *((turn.start, turn.end) for turn in (*reference, *output))]).astype(float)
     if len(times) < 2:
         return DiarisationErrors()
     true, found = _activity(reference, times), _activity(output, times)

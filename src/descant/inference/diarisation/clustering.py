@@ -19,6 +19,7 @@ MOST_GRAPH_WINDOWS = 2000
 NEIGHBOUR_FRACTION = 0.05
 FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 5, 15
 SPARE_CLUSTERS = 6
+OUTLIER_CLUSTERS = 6
 FEWEST_WINDOWS = 3
 """Of a first cluster, on average."""
 
@@ -70,7 +71,9 @@ def _describe(embeddings: np.ndarray, windows: np.ndarray) -> _Windows:
     # A neighbour shares no audio with its window, or else the two would seem too alike.
     after, before = np.searchsorted(starts, ends - 0.1), np.searchsorted(ends, starts + 0.1) - 1
     rows = np.arange(len(windows))
-    sides = [np.where((side >= 0) & (side < len(rows)), side, other) for side, other in ((after, before), (before, after))]
+    sides = [
+        np.where((side >= 0) & (side < len(rows)), side, other) for side, other in ((after, before), (before, after))
+    ]
     spreads = np.min([1 - np.einsum("nd,nd->n", vectors, vectors[side.clip(0, rows[-1])]) for side in sides], 0)
     spread = max(float(np.average(spreads, weights=weights**2)), 1e-9)
     previous_ends = np.append(0, ends[:-1])
@@ -90,7 +93,21 @@ def _first_clusters(windows: _Windows, fewest: int) -> np.ndarray:
     centres = np.stack([windows.vectors[rows[found == label]].mean(0) for label in range(count)])
     labels = _squared_distances(windows.vectors, centres).argmin(1)
     labels[rows] = found
-    return _reassign(windows, labels, fewest)
+    return _reassign(windows, _with_outliers_apart(windows, labels), fewest)
+
+
+def _with_outliers_apart(windows: _Windows, labels: np.ndarray) -> np.ndarray:
+    """Someone who says little is too small a part of the graph, so the passages that fit worst get clusters too."""
+    labels, total = labels.copy(), len(labels)
+    misfits = np.square(windows.vectors - _means(windows, labels, windows.vectors)[labels]).sum(1)
+    for _ in range(min(OUTLIER_CLUSTERS, total // (4 * FEWEST_WINDOWS))):
+        first = np.convolve(misfits * windows.weights, np.ones(FEWEST_WINDOWS), "valid").argmax()
+        passage = slice(first, first + FEWEST_WINDOWS)
+        distances = np.square(windows.vectors - windows.vectors[passage].mean(0)).sum(1)
+        labels[distances < misfits] = labels.max() + 1
+        misfits = np.minimum(misfits, distances)
+        misfits[passage] = 0
+    return _renumbered(labels)
 
 
 def _separations(windows: _Windows, labels: np.ndarray) -> np.ndarray:

@@ -74,7 +74,7 @@ class Reference:
 def _audio_files(recordings: Path) -> dict[str, set[str]]:
     """Each file, with the ids that a manifest gives to it."""
     files: dict[str, set[str]] = defaultdict(set)
-    if recordings.is_dir() and not (recordings / "wav.scp").exists() or is_recording(recordings):
+    if (recordings.is_dir() and not (recordings / "wav.scp").exists()) or is_recording(recordings):
         for path, error in find_recordings([str(recordings)]):
             if error:
                 raise error

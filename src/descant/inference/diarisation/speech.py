@@ -15,10 +15,10 @@ RATE = 16000
 FRAME_SAMPLES = 512
 FRAME_SECONDS = FRAME_SAMPLES / RATE
 
-LIKELY, CERTAIN = 0.4, 0.9
+LIKELY, CERTAIN = 0.25, 0.9
 """Probabilities of speech. A stretch of likely frames counts if there are enough certain ones in it or near it."""
 CERTAIN_SECONDS = 0.25
-NEAR_SECONDS = 0.6
+NEAR_SECONDS = 1.0
 SHORTEST_SECONDS = 0.15
 SHORTEST_PAUSE_SECONDS = 0.2
 
@@ -27,7 +27,7 @@ BACKGROUND_PERCENTILE = 10
 QUIET_DB = 3.0
 BABBLE_FRACTION = 0.85
 """The background is babble if the detector finds speech in this much of the quiet frames."""
-LIKELY_DB, CERTAIN_DB = 7.0, 11.0
+LIKELY_DB, CERTAIN_DB = 7.0, 15.0
 """How far above the background of babble a talker must be."""
 SYLLABLE_SECONDS = 0.15
 SPEECH_BAND_HZ = (150, 4000)
@@ -46,7 +46,8 @@ def measure_frames(blocks: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray
     probabilities: list[float] = []
     powers = [np.zeros(0)]
     for frames in _in_frames(blocks):
-        probabilities += (detector(frame, RATE).item() for frame in torch.from_numpy(frames))
+        with torch.jit.optimized_execution(False):  # Optimising takes time, and gains none.
+            probabilities += (detector(frame, RATE).item() for frame in torch.from_numpy(frames))
         powers.append(np.square(np.abs(np.fft.rfft(frames * np.hanning(FRAME_SAMPLES))[:, band])).sum(1))
     return np.array(probabilities), np.concatenate(powers)
 
