@@ -19,9 +19,13 @@ def mix_noise(audio: Tensor, lengths: Tensor, noise: Tensor, snr_db: tuple[float
 
     A row is left as it is if its speech or its noise is silent. The result's padding is zero.
     """
+    return mix_noise_at(audio, lengths, noise, audio.new_empty(len(audio), 1).uniform_(*snr_db))
+
+
+def mix_noise_at(audio: Tensor, lengths: Tensor, noise: Tensor, ratio_db: Tensor) -> Tensor:
+    """The same, at the ratios (N, 1) that are given."""
     valid = valid_positions(lengths, audio.shape[1])
     audio, noise = audio.where(valid, 0), noise.where(valid, 0)
-    ratio_db = audio.new_empty(len(audio), 1).uniform_(*snr_db)
     return audio + noise * (_gain_to_match(noise, audio) * 10 ** (-ratio_db / 20))
 
 

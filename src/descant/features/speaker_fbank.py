@@ -17,8 +17,8 @@ RANGE_DB = 80
 class SpeakerFeatureSettings(FeatureSettings):
     filterbank: Literal["speechbrain", "kaldi"] = "speechbrain"
     """Whose filterbank. sherpa-onnx computes only Kaldi's exactly, so choose that for a model that is to run there."""
-    remove_mean: Literal["of_each_bin", "overall"] = "of_each_bin"
-    """`overall` keeps the utterance's long-term spectrum, which tells of the speaker but also of the microphone."""
+    remove_mean: Literal["of_each_bin", "overall", "both"] = "of_each_bin"
+    """`overall` keeps the long-term spectrum, which depends on the microphone too. `both` embeds both ways."""
 
 
 class CentredFbank(Fbank):
@@ -64,11 +64,14 @@ class SpeakerFbank(nn.Module):
 
 
 def centred(features: Tensor, frames: Tensor, settings: SpeakerFeatureSettings) -> tuple[Tensor, Tensor]:
+    """For `both`, only the overall mean is removed here, since the other view can be made from this one."""
+    return without_mean(features, frames, of_each_bin=settings.remove_mean == "of_each_bin"), frames
+
+
+def without_mean(features: Tensor, frames: Tensor, *, of_each_bin: bool) -> Tensor:
     valid = valid_positions(frames, features.shape[1])[..., None]
     mean = features.where(valid, 0).sum(1, keepdim=True) / frames[:, None, None]
-    if settings.remove_mean == "overall":
-        mean = mean.mean(2, keepdim=True)
-    return (features - mean).where(valid, 0), frames
+    return (features - (mean if of_each_bin else mean.mean(2, keepdim=True))).where(valid, 0)
 
 
 def _mel_filters(settings: FeatureSettings, fft_size: int) -> Tensor:

@@ -16,6 +16,12 @@ class SpeakerAugmentSettings(AugmentSettings):
     """Count a speaker at each speed as another speaker."""
     mask_probability: Share = 0.0
     """Share of the utterances that are masked and, in a separate draw, time-warped."""
+    simulated_room_probability: Share = 0.0
+    """Share of the crops that are reverberated in a random simulated room, which needs no files."""
+    simulated_noise_probability: Share = 0.0
+    """Share of the crops that get synthetic steady noise of a random colour, 10 to 40 dB below the speech."""
+    simulated_channel_probability: Share = 0.0
+    """Share of the crops that get a random frequency response, at times with a band limit."""
 
 
 class MarginSettings(Settings):

@@ -17,6 +17,9 @@ from descant.data.batch import Batch
 from descant.data.index import Index, Utterance
 from descant.data.trials import draw_trials, find_trials
 from descant.errors import DescantError
+from descant.features.fbank import without_autocast
+from descant.features.simulation import simulate_recording
+from descant.features.speaker_fbank import without_mean
 from descant.features.specaugment import spec_augment
 from descant.formats import check_format
 from descant.kernels.agreement import KernelCheck
@@ -109,13 +112,28 @@ class Speaker(Task):
 
     def loss(self, batch: Batch, controls: Controls) -> Loss:
         model, labels = self.model, batch.tokens[:, 0]
-        features, frames = self.encoder.fbank(batch.audio, batch.lengths)
+        features, frames = self.encoder.fbank(self._simulated(batch), batch.lengths)
+        if self.settings.features.remove_mean == "both":
+            is_second = torch.arange(len(frames), device=frames.device)[:, None, None] % 2 == 1
+            features = torch.where(is_second, without_mean(features, frames, of_each_bin=True), features)
         if self.settings.augment.mask_probability:
             features = spec_augment(features, frames, self.settings.augment, controls.value(MASKS_ON))
         cosines = model.classifier.cosines(model.embed(features, frames, batch.weights))
         losses = margin_losses(cosines, labels, controls.value(MARGIN), self.settings.loss.scale)
         mistakes = ((cosines.argmax(1) != labels) * batch.weights).sum()
         return Loss((losses * batch.weights).sum(), batch.weights.sum(), {"misclassified": mistakes})
+
+    def _simulated(self, batch: Batch) -> Tensor:
+        augment = self.settings.augment
+        with without_autocast(batch.audio.device):
+            return simulate_recording(
+                batch.audio,
+                batch.lengths,
+                self.settings.features.sample_rate,
+                room=augment.simulated_room_probability,
+                noise=augment.simulated_noise_probability,
+                channel=augment.simulated_channel_probability,
+            )
 
     def embed(self, audio: Tensor, lengths: Tensor) -> Tensor:
         """Audio (N, samples) and lengths (N,) of at least `min_samples` to embeddings (N, D)."""
