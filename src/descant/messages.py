@@ -86,6 +86,11 @@ def printable(text: str, *, keep_lines: bool = False) -> str:
     return _CONTROL.sub(lambda found: found[0] if keep_lines and found[0] == "\n" else ascii(found[0])[1:-1], text)
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 speaker" or "1,200 speakers", for a noun whose plural ends in s."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def list_some(names: Sequence[str], most: int = 20) -> str:
     more = len(names) - most
     return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")

@@ -28,13 +28,13 @@ def test_weights_and_statistics_are_the_same_bytes_on_1_2_and_3_processes_and_af
     assert len(weights["classifier.weight"]) == 3 * 2, "each speaker at each speed"
 
 
-def test_verify_decides_at_the_threshold_of_the_dev_trials(undisturbed_ecapa, tones):
+def test_verify_gives_the_score_of_the_dev_trial_and_decides_at_the_threshold(undisturbed_ecapa, tones):
     model = api.load(undisturbed_ecapa.out)
     drawn = model.score_trials(tones / "dev.jsonl")
     assert drawn.figures == pytest.approx(undisturbed_ecapa.logged("dev")[16])
     files = tones / "dev-0.wav", tones / "dev-3.wav"
-    found = json.loads(descant("verify", undisturbed_ecapa.out, *files, "--json").stdout)
     score, threshold = drawn.scores[drawn.trials.pairs.tolist().index([0, 3])], drawn.tradeoff.threshold
+    found = json.loads(descant("verify", undisturbed_ecapa.out, *files, "--threshold", threshold, "--json").stdout)
     assert found == pytest.approx(
         {"score": score, "same_speaker": bool(score > threshold), "threshold": threshold}, abs=1e-4
     )
@@ -121,7 +121,7 @@ def test_fine_tuning_on_new_speakers_holds_some_out_and_resets_only_the_classifi
     held_out = {line["speaker"] for line in read_lines(ecapa.out / "held_out.jsonl")}
     trained = set(json.loads((ecapa.out / "model" / "speakers.json").read_text())["speakers"])
     assert (len(held_out), len(trained), held_out & trained) == (2, 10, set())
-    assert ecapa.logged("dev")[2]["trials"] == 45
+    assert ecapa.logged("dev")[2]["trials"] == 12 * 12 + 2 * (66 - 9), "clips of two speakers; no segment meets itself"
     before, after = load(undisturbed_ecapa.weights), load(ecapa.weights)
     same = {name for name in before if before[name].equal(after[name])}
     assert same == {name for name in before if name.startswith(("encoder.first.", "encoder.blocks."))}

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from descant.api import evaluation
 from descant.data.audio import AudioError
-from descant.inference import alignment, speakers, transcription
+from descant.inference import alignment, speakers, thresholds, transcription
 from descant.inference.loaded import Audio, LoadedModel, choose_device
 from descant.inference.streaming import Session
 from descant.interop.importers.pretrained import imported
@@ -76,7 +76,7 @@ class TrainedModel(LoadedModel):
     ) -> speakers.Verification:
         """Whether one person speaks in both, by `threshold` or else the one that was chosen on the dev data.
 
-        Each is a file or samples, as `embed` takes them.
+        Each is a file or samples, as `embed` takes them. Silence and steady noise match nobody.
         """
         return speakers.verify(self, first, second, threshold, sample_rate)
 
@@ -95,7 +95,16 @@ class TrainedModel(LoadedModel):
 
     def store_threshold(self, threshold: float) -> None:
         """Make it the model's own, on disk too."""
-        speakers.store_threshold(self, threshold)
+        thresholds.store_threshold(self, threshold)
+
+    def set_threshold(
+        self, manifest: str | Path, trials: str | Path | None = None, *, false_accepts: float | None = None
+    ) -> dict[str, float]:
+        """Store the threshold that accepts `false_accepts` percent of the impostors, or else the one of the EER.
+
+        Returns the figures of `evaluate` with "threshold", "false_accepts" and "misses". Too few trials are refused.
+        """
+        return thresholds.set_threshold(self, manifest, trials, false_accepts)
 
     def evaluate(
         self,

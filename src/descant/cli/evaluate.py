@@ -50,6 +50,9 @@ def evaluate(
     scores: Annotated[Path | None, Option(help="Write each trial's score here.")] = None,
     det: Annotated[Path | None, Option(help="Write a DET plot here, as .png, .svg or .pdf.")] = None,
     store_threshold: Annotated[bool, Option("--store-threshold", help="Make `verify` decide at this EER.")] = False,
+    false_accepts: Annotated[
+        float | None, Option(metavar="PERCENT", help="Store the threshold that accepts this many impostors in 100.")
+    ] = None,
     overwrite: Overwrite = False,
     audio_root: AudioRoot = None,
     run_pipes: RunPipes = False,
@@ -57,8 +60,10 @@ def evaluate(
     """Score a model on a manifest. Error rates are in percent."""
     if det and det.suffix.lower() not in PLOT_SUFFIXES:
         raise DescantError(f"Cannot tell a picture's format from {det}.", f"End it in {' or '.join(PLOT_SUFFIXES)}.")
-    if store_threshold and cohort:
+    sets_threshold = store_threshold or false_accepts is not None
+    if sets_threshold and cohort:
         raise DescantError("`verify` compares cosines, which --cohort would change.", "Leave out one of the two.")
+    from descant.inference import thresholds
     from descant.inference.speakers import COHORT_TOP
     from descant.tasks.abilities import Embeds, Transcribes
 
@@ -66,13 +71,14 @@ def evaluate(
     loaded = load_model(model, search, device, trust_task, overrides or ())
     if int8:
         loaded.use_int8()
-    of_trials = {"--trials": trials, "--cohort": cohort, "--top": top, "--scores": scores, "--det": det}
+    of_trials: dict[str, object] = {"--trials": trials, "--cohort": cohort, "--top": top, "--scores": scores, "--det": det}
+    of_trials["--false-accepts"] = false_accepts
     of_trials_given = [name for name, value in of_trials.items() if value is not None]
     _refuse_unless(loaded, Embeds, "a speaker model", of_trials_given + ["--store-threshold"] * store_threshold)
     _refuse_unless(loaded, Transcribes, "a recogniser", ["--errors"] * bool(errors))
     if top is not None and not cohort:
         logger.warning("--top has no effect: there is no --cohort.")
-    if errors or not (cohort or scores or det or store_threshold):
+    if errors or not (cohort or scores or det or sets_threshold):
         print_figures(loaded.evaluate(manifest, trials, errors=errors, overwrite=overwrite), json)
         return
     from descant.reports.trial_files import write_det_plot, write_scores
@@ -83,14 +89,19 @@ def evaluate(
     for path, kind in (scores, SCORES), (det, DET_PLOT):
         if path:
             outputs.check_file(path, kind)
+    if sets_threshold:
+        thresholds.check_request(loaded, false_accepts)
     scored = loaded.score_trials(manifest, trials, cohort, COHORT_TOP if top is None else top)
-    print_figures(scored.figures, json)
     if scores:
         write_scores(scores, scored)
     if det:
         write_det_plot(det, scored)
-    if store_threshold:
-        loaded.store_threshold(scored.tradeoff.threshold)
+    stored: dict[str, float] = {}
+    try:
+        if sets_threshold:
+            stored = thresholds.store_from_trials(loaded, scored, false_accepts)
+    finally:  # A refused threshold does not lose the figures.
+        print_figures(scored.figures | stored, json)
 
 
 def _refuse_unless(model: "TrainedModel", ability: type, called: str, options: list[str]) -> None:

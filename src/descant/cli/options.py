@@ -48,5 +48,5 @@ def print_figures(figures: dict[str, Any], as_json: bool) -> None:
         print_json(figures)
         return
     for name, value in figures.items():
-        digits = 4 if name == "min_dcf" else 2
+        digits = 4 if name in ("min_dcf", "threshold") else 2
         print(f"{name:<15} {value:.{digits}f}" if isinstance(value, float) else f"{name:<15} {value}")

@@ -155,11 +155,12 @@ def predict(
     device: torch.device,
     before_batch: Callable[[list[int]], None] = lambda rows: None,
     longest_seconds: float | None = None,
+    alter: Callable[[Utterance, np.ndarray], np.ndarray] | None = None,
 ) -> Iterator[tuple[int, Any]]:
     """(position, prediction) for each row of `batches`. An unreadable utterance has its AudioError instead.
 
     Each batch is read while the one before it is decoded. A task that can hears long utterances in pieces, which suit
-    `longest_seconds`, the longest that it was trained on.
+    `longest_seconds`, the longest that it was trained on. `alter` changes the audio of all other utterances.
     """
     most_seconds = whole_seconds(task, longest_seconds)
 
@@ -188,4 +189,5 @@ def predict(
             yield from ((row, error) for row, error in loaded.items() if isinstance(error, AudioError))
             yield from ((row, in_pieces(row)) for row, audio in loaded.items() if audio is None)
             if waveforms := {row: audio for row, audio in loaded.items() if isinstance(audio, np.ndarray)}:
-                yield from zip(waveforms, predict_waveforms(task, list(waveforms.values()), device), strict=True)
+                altered = [alter(utterances[row], audio) if alter else audio for row, audio in waveforms.items()]
+                yield from zip(waveforms, predict_waveforms(task, altered, device), strict=True)

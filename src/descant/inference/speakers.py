@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from descant.data.audio import AudioError
+from descant.data.audio import AudioError, read_blocks, resample, whole_file
 from descant.data.index import Index, Utterance
 from descant.data.trials import draw_trials, find_trials
 from descant.errors import DescantError
@@ -19,9 +19,11 @@ from descant.inference.loaded import Audio, LoadedModel, open_file
 from descant.scoring.detection import Tradeoff, check_both_kinds
 from descant.scoring.similarity import cosine_scores, normalised_scores, unit, voiceprint, voiceprints
 from descant.scoring.trials import ScoredTrials
-from descant.storage.layout import CHECKSUMS_FILE
-from descant.storage.model_folder import write_facts
-from descant.tasks.abilities import Embeds, TooShort
+from descant.data.audio.samples import checked_rate, checked_samples
+from descant.data.audio.voiceless import is_steady
+from descant.messages import counted, list_some
+from descant.scoring.reliability import one_session_each, too_few_trials
+from descant.tasks.abilities import Embeds, Silent, TooShort
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +37,7 @@ COHORT_RECORDINGS = 20
 @dataclass(frozen=True)
 class Verification:
     score: float
-    """The cosine of the two embeddings."""
+    """The cosine of the two embeddings; 0 if either recording holds no voice."""
     same_speaker: bool
     threshold: float
 
@@ -59,20 +61,46 @@ def embed_files(model: LoadedModel, paths: Sequence[str | Path]) -> list[np.ndar
     return [_named(str(path), results[path]) for path in paths]
 
 
+def embed_voice(model: LoadedModel, audio: Audio, sample_rate: int | None) -> np.ndarray:
+    """As `embed`, for a decision about who speaks: steady noise and hum raise `Silent` too."""
+    embedding = embed(model, audio, sample_rate)
+    if isinstance(audio, str | PathLike):
+        name, rate, blocks = str(audio), model.sample_rate, read_blocks(whole_file(audio), model.sample_rate)
+    else:
+        name, rate = "The audio", model.sample_rate
+        blocks = iter(model.in_blocks(resample(checked_samples(audio), checked_rate(sample_rate or rate), rate)))
+    if is_steady(blocks, rate):
+        raise Silent(f"{name}: it holds only a steady sound, such as noise or hum", "Give a recording of speech.")
+    return embedding
+
+
 def verify(
     model: LoadedModel, first: Audio, second: Audio, threshold: float | None, sample_rate: int | None
 ) -> Verification:
-    if threshold is not None and not -1 <= threshold <= 1:
-        raise DescantError(f"The threshold {threshold} is not a cosine.", "Give a number from -1 to 1.")
-    score = float(np.clip(unit(embed(model, first, sample_rate)) @ unit(embed(model, second, sample_rate)), -1, 1))
+    if threshold is not None:
+        check_threshold(threshold)
+    voices = []
+    for audio in first, second:
+        try:
+            voices.append(unit(embed_voice(model, audio, sample_rate)))
+        except Silent as error:
+            logger.warning("%s, so it matches no speaker.", error.problem)
     if threshold is None and (threshold := model.facts.get("threshold")) is None:
         threshold = FALLBACK_THRESHOLD
         logger.warning(
-            "This model has no threshold of its own, so %g is used. "
-            "`descant evaluate MODEL MANIFEST --store-threshold` chooses one on your data.",
+            "This model has no threshold of its own, so %g is used, and the decision may well be wrong. "
+            "`descant evaluate MODEL MANIFEST --false-accepts 1` sets a threshold on your data.",
             threshold,
         )
+    if len(voices) < 2:
+        return Verification(0.0, False, threshold)
+    score = float(np.clip(voices[0] @ voices[1], -1, 1))
     return Verification(score, score > threshold, threshold)
+
+
+def check_threshold(threshold: float) -> None:
+    if not -1 <= threshold <= 1:
+        raise DescantError(f"The threshold {threshold} is not a cosine.", "Give a number from -1 to 1.")
 
 
 def score_trials(
@@ -88,23 +116,28 @@ def score_trials(
     # Before the trials' recordings are embedded, so that a fault in the cohort does not wait for that.
     others = _embed_cohort(model, Path(cohort), top) if cohort else None
     rows = found.rows
-    vectors = voiceprints(
-        found, dict(zip(rows, model.predict_all([utterances[row] for row in rows], manifest), strict=True))
-    )
+    embeddings = dict(zip(rows, model.predict_all([utterances[row] for row in rows], manifest), strict=True))
+    if silent := [repr(utterances[row].id) for row, embedding in embeddings.items() if not embedding.any()]:
+        logger.warning("Silence has a cosine of 0 with every recording. These are silent: %s.", list_some(silent, 5))
+    vectors = voiceprints(found, embeddings)
     if others is None:
         scores = cosine_scores(vectors, found.pairs)
     else:
         scores = normalised_scores(vectors, found.pairs, others, top)
     tradeoff = Tradeoff.of(scores, found.is_target)
-    return ScoredTrials(found, scores, tradeoff, task.figures(tradeoff, len(scores)))
+    scored = ScoredTrials(found, scores, tradeoff, task.figures(tradeoff, len(scores)), too_few_trials(found, utterances))
+    _report(model, scored, utterances, are_cosines=others is None)
+    return scored
 
 
-def store_threshold(model: LoadedModel, threshold: float) -> None:
-    if (model.folder / CHECKSUMS_FILE).exists():
-        raise DescantError(f"{model.folder} is a checkpoint, which must not change.", "Finish the run first.")
-    model.facts["threshold"] = threshold
-    write_facts(model.folder, model.facts)
-    logger.info("Stored the threshold %.4f in %s.", threshold, model.folder)
+def _report(model: LoadedModel, scored: ScoredTrials, utterances: Sequence[Utterance], are_cosines: bool) -> None:
+    if scored.too_few:
+        logger.warning("These trials are too few to rank models: %s.", scored.too_few)
+    if reason := one_session_each(scored.trials, utterances):
+        logger.warning("Expect more errors between sessions than these trials show: %s.", reason)
+    if are_cosines and (threshold := model.facts.get("threshold")) is not None:
+        rates = scored.errors_at(threshold).values()
+        logger.info("The model's threshold of %.4f gives %.2f%% false accepts and %.2f%% misses.", threshold, *rates)
 
 
 def _embed_cohort(model: LoadedModel, manifest: Path, top: int) -> np.ndarray:
@@ -115,7 +148,7 @@ def _embed_cohort(model: LoadedModel, manifest: Path, top: int) -> np.ndarray:
         groups[names[code] or row].append(row)
     if min(len(groups), top) < 2:
         raise DescantError(
-            f"The top {top} of the {len(groups)} speaker(s) in {manifest} have no deviation to normalise by.",
+            f"The top {top} of the {counted(len(groups), 'speaker')} in {manifest} have no deviation to normalise by.",
             "Give a cohort of many speakers, such as the training data, and a --top of 2 or more.",
         )
     if len(groups) < top:
@@ -133,4 +166,6 @@ def _named(name: str, result: Any) -> np.ndarray | AudioError:
     """A task's own refusal does not know what it is about."""
     if isinstance(result, TooShort):
         return AudioError(f"{name}: {result.problem}", result.remedy)
+    if isinstance(result, np.ndarray) and not result.any():
+        return Silent(f"{name}: it is silent", "Give a recording of speech.")
     return result

@@ -36,13 +36,20 @@ class Tradeoff:
     @property
     def threshold(self) -> float:
         """Gives the EER, and lies midway between two scores, so that rounding changes no decision."""
-        return float(self.thresholds[self._crossing : self._crossing + 2].mean())
+        return self._above(self._crossing)
+
+    def threshold_for(self, false_alarms: float) -> float:
+        """The lowest that accepts at most this share of the non-target trials. It also lies between two scores."""
+        return self._above(int((self.false_alarms.round(12) <= round(false_alarms, 12)).argmax()))
 
     def min_dcf(self, target_prior: float = 0.01, miss_cost: float = 1.0, false_alarm_cost: float = 1.0) -> float:
         """The least expected cost, as a share of that of always rejecting or always accepting, whichever is lower."""
         miss, false_alarm = miss_cost * target_prior, false_alarm_cost * (1 - target_prior)
         least = (miss * self.misses + false_alarm * self.false_alarms).min()
         return min(1.0, float(least) / min(miss, false_alarm))
+
+    def _above(self, place: int) -> float:
+        return float(self.thresholds[place : place + 2].mean())
 
     @property
     def _crossing(self) -> int:

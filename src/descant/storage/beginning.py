@@ -14,9 +14,13 @@ from descant.user_code import names_a_class
 RECORD_KEY = "began_with"
 LENGTH_SETTINGS = ("epochs", "max_steps")
 """Of the section `train`. Either states the length of a run."""
-BEFORE_THEY_EXISTED = {"train": {"hold_out": 0, "count_copies": True}, "loss": {"consistency_warmup": False}}
+BEFORE_THEY_EXISTED = {
+    "train": {"hold_out": 0, "count_copies": True},
+    "loss": {"consistency_warmup": False},
+    "scoring": {"harder_trials": "never"},
+}
 """How runs acted that are older than a setting, where its default does not act so."""
-_ONLY_BESIDE = {"loss.consistency_warmup": "loss.consistency_masking"}
+_ONLY_BESIDE = {"loss.consistency_warmup": "loss.consistency_masking", "scoring.harder_trials": "scoring.target_prior"}
 """Those of them that not every task has, each with an older setting that the same tasks have."""
 
 

@@ -70,9 +70,23 @@ class TooShort(AudioError):
     """A recording that has no embedding."""
 
 
+class Silent(AudioError):
+    """A recording without a voice, which belongs to no speaker."""
+
+
+@runtime_checkable
+class PreparesValidation(Protocol):
+    """It chooses what is validated on, and may change that audio. Neither may depend on the rank or the step."""
+
+    def validation_utterances(self, dev: Sequence[Utterance], held_out: bool) -> Sequence[Utterance]:
+        """What `score` is given in place of `dev`, which was `held_out` of the training data or else is a --dev."""
+
+    def validation_audio(self, utterance: Utterance, waveform: np.ndarray) -> np.ndarray: ...
+
+
 @runtime_checkable
 class Embeds(Protocol):
-    """Its `predict` gives embeddings."""
+    """Its `predict` gives embeddings. That of silence is all zeros, so its cosine with any other is 0."""
 
     def embed(self, audio: Tensor, lengths: Tensor) -> Tensor: ...
 

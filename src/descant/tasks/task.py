@@ -61,8 +61,8 @@ class Score:
     """The first decides which checkpoint is best; lower is better."""
     worst: list[dict[str, Any]] = field(default_factory=list)
     """For the report: each with an `id`, its `errors`, and an `alignment` of (reference, hypothesis) pairs."""
-    facts: dict[str, float] = field(default_factory=dict)
-    """What a validation found that is stored with the model, such as a threshold."""
+    facts: Mapping[str, float | None] = field(default_factory=dict)
+    """What a validation found that is stored with the model, such as a threshold. None withdraws an earlier value."""
 
 
 class Task(Protocol):

@@ -11,13 +11,13 @@ from descant import pulse
 from descant.cluster.signals import on_stop_signal
 from descant.data.audio import AudioError
 from descant.data.batch import Batch
-from descant.data.index import Index
 from descant.data.loader import Loaded, Problem
 from descant.data.plan import Step
 from descant.data.utterance import Utterance
 from descant.device_errors import is_cuda_error, is_out_of_memory
 from descant.errors import DescantError
 from descant.inference.prediction import BATCH_SECONDS, DoesNotFit, batch_rows, predict
+from descant.tasks.abilities import PreparesValidation
 from descant.tasks.task import Progress, Score
 from descant.training.logs.reporter import Reporter
 from descant.training.nonfinite.failure import explain_failure
@@ -134,20 +134,20 @@ class Loop:
         state = self._state
         pulse.beat("validating")
         unreadable = list(state.unreadable)
-        scores = {name: self._score(index, unreadable) for name, index in self._run.dev.items()}
+        scores = {name: self._score(name, unreadable) for name in self._run.dev}
         score = next(iter(scores.values()))
         state.validation_pending = False
         objective = float(next(iter(score.metrics.values())))
         is_best = math.isfinite(objective) and state.note_validation(objective)
-        state.facts |= score.facts
+        state.facts = {name: value for name, value in {**state.facts, **score.facts}.items() if value is not None}
         self._reporter.validation(scores, is_best)
         if state.validations_since_best >= (self._settings.train.early_stop or math.inf):
             state.stopped_early = True
             logger.info("Stopping early: nothing has been better than step %s.", state.best_step)
         return is_best
 
-    def _score(self, dev: Index, unreadable_before: list[str]) -> Score:
-        group, utterances = self._run.group, list(dev)
+    def _score(self, name: str, unreadable_before: list[str]) -> Score:
+        group, dev, utterances = self._run.group, self._run.dev[name], list(self._run.dev_utterances[name])
         with self._saving_on_failure(unreadable_before):
             own = self._predict_own_share(utterances)
         results = sorted((row, result) for theirs in group.gather(own) for row, result in theirs.items())
@@ -189,13 +189,14 @@ class Loop:
         batches = batch_rows(utterances, min(self._state.batch_seconds, BATCH_SECONDS[device.type]))
         share, longest = batches[group.rank :: group.size], self._state.facts["longest_seconds"]
         rate = run.recipe.task.features.sample_rate
+        alter = task.validation_audio if isinstance(task := run.model.task, PreparesValidation) else None
 
         def seed(rows: list[int]) -> None:
             seed_globally(device, "validation", self._settings.seed, rows[0])
 
         def attempt() -> dict[int, Any]:
             with run.learner.delivered_weights(), untimed_convolutions():
-                return dict(predict(run.model.task, utterances, share, rate, device, seed, longest_seconds=longest))
+                return dict(predict(run.model.task, utterances, share, rate, device, seed, longest, alter))
 
         with pulse.on_device(group.card is not None):
             if run.learner.graphs.leave_room():

@@ -1,12 +1,14 @@
 """A run that is under way on this rank, and how it is saved and delivered."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from dataclasses import dataclass, replace
 
 from descant import pulse
 from descant.cluster.group import Group
-from descant.data.index import Index
+from descant.data.index import Index, Utterance
+from descant.tasks.abilities import PreparesValidation
 from descant.data.loader import Loader
 from descant.files import checksum, updating_folder
 from descant.kernels.agreement import Choice
@@ -38,6 +40,14 @@ class Run:
     @property
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.folder)
+
+    @cached_property
+    def dev_utterances(self) -> Mapping[str, Index | Sequence[Utterance]]:
+        """What is read to validate on each of `dev`."""
+        if not isinstance(task := self.model.task, PreparesValidation):
+            return self.dev
+        held_out = self.corpus.held_out()
+        return {name: task.validation_utterances(list(index), index is held_out) for name, index in self.dev.items()}
 
     @property
     def unreadable_allowance(self) -> int:

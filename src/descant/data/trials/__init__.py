@@ -12,7 +12,7 @@ from descant import seeding
 from descant.data.trials.lists import TrialList, read_trial_list
 from descant.data.utterance import Utterance
 from descant.errors import DescantError
-from descant.messages import list_some
+from descant.messages import counted, list_some
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +29,11 @@ class Trials(TrialList):
     def rows(self) -> list[int]:
         """The utterances that are needed."""
         return sorted({row for rows in self.members for row in rows})
+
+    @property
+    def fewest_of_a_kind(self) -> int:
+        """The number of target trials or of non-target trials, whichever is lower."""
+        return int(min(self.is_target.sum(), (~self.is_target).sum()))
 
 
 def find_trials(path: Path, utterances: Sequence[Utterance], leave_out_missing: bool = False) -> Trials:
@@ -102,7 +107,7 @@ def draw_trials(utterances: Sequence[Utterance]) -> Trials:
     """Every pair; of over MAX_DRAWN pairs, a fixed sample that is about half targets."""
     names, speakers = np.unique([utterance.speaker for utterance in utterances], return_inverse=True)
     if names[0] == "" or not 1 < len(names) < len(utterances):
-        found = "some have no speaker" if names[0] == "" else f"they have {len(names)} speaker(s)"
+        found = "some have no speaker" if names[0] == "" else f"they have {counted(len(names), 'speaker')}"
         raise DescantError(
             f"Trials cannot be drawn from these {len(utterances)} utterances: {found}.",
             "Give each a speaker, with two speakers or more and one who speaks twice; or give --trials.",

@@ -1,6 +1,7 @@
 """The settings of the speaker task."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
@@ -41,6 +42,11 @@ class ScoringSettings(Settings):
     """A list of trials to validate on; by default they are drawn from the dev data."""
     target_prior: float = Field(0.01, gt=0, lt=1)
     """The share of target trials that minDCF assumes."""
+    harder_trials: Literal["if_held_out", "always", "never"] = "if_held_out"
+    """When each side of a drawn dev trial gets its own simulated room, noise and channel."""
+
+    def fields_not_in_use(self) -> dict[str, str]:
+        return unused_unless(not self.trials, ["harder_trials"], "a list of trials is scored as it is")
 
 
 class SpeakerSettings(TaskSettings):

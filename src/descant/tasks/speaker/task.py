@@ -15,7 +15,9 @@ from descant.data.audio import AudioError
 from descant.data.audio.long_cutting import Piece, cut_evenly
 from descant.data.batch import Batch
 from descant.data.index import Index, Utterance
-from descant.data.trials import draw_trials, find_trials
+from descant.data.audio.voiceless import silent_rows
+from descant.features.padding import valid_positions
+from descant.tasks.speaker.harder_trials import SimulatedClip
 from descant.errors import DescantError
 from descant.features.fbank import without_autocast
 from descant.features.simulation import simulate_recording
@@ -29,7 +31,7 @@ from descant.models.heads.margin import MarginSoftmax, margin_losses
 from descant.scoring.detection import Tradeoff
 from descant.scoring.similarity import cosine_scores, voiceprints
 from descant.tasks.abilities import MAX_SECONDS, TooShort
-from descant.tasks.speaker import split
+from descant.tasks.speaker import split, validation
 from descant.tasks.speaker.settings import SpeakerSettings
 from descant.tasks.task import Loss, Progress, Score, Task
 
@@ -142,7 +144,8 @@ class Speaker(Task):
 
     def predict(self, batch: Batch) -> list[np.ndarray | AudioError]:
         audio = nn.functional.pad(batch.audio, (0, max(0, self.min_samples - batch.audio.shape[1])))
-        embeddings = self.embed(audio, batch.lengths.clamp(min=self.min_samples)).cpu().numpy()
+        is_silent = silent_rows(audio, valid_positions(batch.lengths, audio.shape[1]))[:, None]
+        embeddings = self.embed(audio, batch.lengths.clamp(min=self.min_samples)).where(~is_silent, 0).cpu().numpy()
         return [
             embedding if samples >= self.min_samples else self._too_short(samples)
             for embedding, samples in zip(embeddings, batch.lengths.tolist(), strict=True)
@@ -164,13 +167,19 @@ class Speaker(Task):
         found, least = (count / self.settings.features.sample_rate for count in (samples, self.min_samples))
         return TooShort(f"it lasts {found:.3f} s, and an embedding needs at least {least:g} s", "Give more speech.")
 
+    def validation_utterances(self, dev: Sequence[Utterance], held_out: bool) -> Sequence[Utterance]:
+        return validation.choose_utterances(self.settings.scoring, dev, held_out)
+
+    def validation_audio(self, utterance: Utterance, waveform: np.ndarray) -> np.ndarray:
+        rate = self.settings.features.sample_rate
+        return utterance.simulate(waveform, rate) if isinstance(utterance, SimulatedClip) else waveform
+
     def score(self, utterances: Sequence[Utterance], predictions: Sequence[np.ndarray]) -> Score:
-        listed = self.settings.scoring.trials
-        # The list was checked before training, so a missing recording is an unreadable one, and has been reported.
-        trials = find_trials(listed, utterances, leave_out_missing=True) if listed else draw_trials(utterances)
+        trials = validation.trials_of(self.settings.scoring, utterances)
         scores = cosine_scores(voiceprints(trials, dict(enumerate(predictions))), trials.pairs)
         tradeoff = Tradeoff.of(scores, trials.is_target)
-        return Score(self.figures(tradeoff, len(scores)), facts={"threshold": tradeoff.threshold})
+        threshold = validation.trusted_threshold(trials, utterances, tradeoff)
+        return Score(self.figures(tradeoff, len(scores)), facts={"threshold": threshold})
 
     def figures(self, tradeoff: Tradeoff, trials: int) -> dict[str, float]:
         min_dcf = tradeoff.min_dcf(self.settings.scoring.target_prior)

@@ -1,6 +1,7 @@
 """Trying the dev audio before the first step, since the first validation may be hours away."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from descant import pulse
 from descant.data.codecs import AudioError, open_audio
@@ -13,13 +14,13 @@ SAMPLED_UTTERANCES = 32
 
 def try_dev_audio(run: Run) -> None:
     """Opens a few recordings of each --dev, and all of them if one of those fails."""
-    for index in run.dev.values():
-        if index is not run.corpus.held_out():
+    for name, utterances in run.dev_utterances.items():
+        if (index := run.dev[name]) is not run.corpus.held_out():
             pulse.beat("trying the dev audio")
-            _try(index, run.unreadable_allowance)
+            _try(utterances, index.path, run.unreadable_allowance)
 
 
-def _try(index: Index, allowance: int) -> None:
+def _try(index: Index | Sequence[Utterance], path: Path, allowance: int) -> None:
     if not _faults(index[row] for row in range(0, len(index), 1 + len(index) // SAMPLED_UTTERANCES)):
         return
     faults = _faults(index)
@@ -28,7 +29,7 @@ def _try(index: Index, allowance: int) -> None:
             "No dev utterance is readable" if len(faults) == len(index) else f"{len(faults)} recordings are unreadable"
         )
         raise DescantError(
-            f"{count} in {index.path}, which --dev names. The first: {faults[0]}",
+            f"{count} in {path}, which --dev names. The first: {faults[0]}",
             "Correct the paths, or give --audio-root. `descant data check MANIFEST` lists every problem.",
         )
 

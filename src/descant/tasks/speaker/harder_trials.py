@@ -1,0 +1,58 @@
+"""Trials whose two sides differ in room, noise and channel, made from recordings that may share one session."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+import torch
+
+from descant import seeding
+from descant.data.trials import Trials, draw_trials
+from descant.data.utterance import Utterance
+from descant.features.simulation import simulate_recording
+
+SEGMENT_SECONDS = 4.0
+CLIPS_PER_SPEAKER = 12
+ROOM_PROBABILITY = 0.5
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class SimulatedClip(Utterance):
+    """A segment of a dev utterance, under conditions of its own."""
+
+    number: int
+    """Among the speaker's clips. The conditions follow from it, and never from the run's seed or step."""
+
+    def simulate(self, waveform: np.ndarray, sample_rate: int) -> np.ndarray:
+        generator = torch.Generator().manual_seed(seeding.derive_seed("harder trials", self.speaker, self.number))
+        audio, lengths = torch.tensor(waveform)[None], torch.tensor([len(waveform)])
+        return simulate_recording(
+            audio, lengths, sample_rate, room=ROOM_PROBABILITY, noise=1, channel=1, generator=generator
+        )[0].numpy()
+
+
+def simulated_clips(utterances: Sequence[Utterance]) -> list[SimulatedClip]:
+    """The same number for each speaker, spread evenly over the speaker's audio. A segment may give several."""
+    segments: dict[str, list[Utterance]] = defaultdict(list)
+    for utterance in utterances:
+        segments[utterance.speaker] += _segments(utterance)
+    return [
+        SimulatedClip(**asdict(own[number * len(own) // CLIPS_PER_SPEAKER]), number=number)
+        for own in segments.values()
+        for number in range(CLIPS_PER_SPEAKER)
+    ]
+
+
+def trials_of_clips(clips: Sequence[Utterance]) -> Trials:
+    """Without the pairs that are one segment twice."""
+    drawn, numbers = draw_trials(clips), dict[tuple[str, float], int]()
+    sides = np.array([numbers.setdefault((clip.id, clip.offset), len(numbers)) for clip in clips])[drawn.pairs]
+    kept = sides[:, 0] != sides[:, 1]
+    return replace(drawn, pairs=drawn.pairs[kept], is_target=drawn.is_target[kept])
+
+
+def _segments(utterance: Utterance) -> Iterator[Utterance]:
+    count = round(max(1, utterance.duration / SEGMENT_SECONDS))
+    seconds = utterance.duration / count
+    return (replace(utterance, offset=utterance.offset + place * seconds, duration=seconds) for place in range(count))
