@@ -35,12 +35,13 @@ def listed(speakers, sessions, each=6, seconds=4.0):
 
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
-    """Twelve speakers, each with one session."""
+    """Twelve speakers, each with one session. Only the microphone tells them apart."""
     folder, rng = tmp_path_factory.mktemp("folders"), np.random.default_rng(0)
     for speaker in range(12):
         (folder / f"s{speaker}").mkdir()
         for number in range(6):
-            soundfile.write(folder / f"s{speaker}/{number}.wav", voice(100 + 15 * speaker, rng), RATE)
+            audio = np.convolve(voice(120, rng), [1, *np.random.default_rng(speaker).normal(0, 0.2, 6)])
+            soundfile.write(folder / f"s{speaker}/{number}.wav", audio, RATE)
     return folder
 
 

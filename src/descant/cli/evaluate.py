@@ -71,7 +71,13 @@ def evaluate(
     loaded = load_model(model, search, device, trust_task, overrides or ())
     if int8:
         loaded.use_int8()
-    of_trials: dict[str, object] = {"--trials": trials, "--cohort": cohort, "--top": top, "--scores": scores, "--det": det}
+    of_trials: dict[str, object] = {
+        "--trials": trials,
+        "--cohort": cohort,
+        "--top": top,
+        "--scores": scores,
+        "--det": det,
+    }
     of_trials["--false-accepts"] = false_accepts
     of_trials_given = [name for name, value in of_trials.items() if value is not None]
     _refuse_unless(loaded, Embeds, "a speaker model", of_trials_given + ["--store-threshold"] * store_threshold)

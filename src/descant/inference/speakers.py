@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 
 from descant.data.audio import AudioError, read_blocks, resample, whole_file
+from descant.data.audio.samples import checked_rate, checked_samples
+from descant.data.audio.voiceless import is_steady
 from descant.data.index import Index, Utterance
 from descant.data.trials import draw_trials, find_trials
 from descant.errors import DescantError
 from descant.inference.loaded import Audio, LoadedModel, open_file
+from descant.messages import counted, list_some
 from descant.scoring.detection import Tradeoff, check_both_kinds
+from descant.scoring.reliability import one_session_each, too_few_trials
 from descant.scoring.similarity import cosine_scores, normalised_scores, unit, voiceprint, voiceprints
 from descant.scoring.trials import ScoredTrials
-from descant.data.audio.samples import checked_rate, checked_samples
-from descant.data.audio.voiceless import is_steady
-from descant.messages import counted, list_some
-from descant.scoring.reliability import one_session_each, too_few_trials
 from descant.tasks.abilities import Embeds, Silent, TooShort
 
 logger = logging.getLogger(__name__)
@@ -125,7 +125,9 @@ def score_trials(
     else:
         scores = normalised_scores(vectors, found.pairs, others, top)
     tradeoff = Tradeoff.of(scores, found.is_target)
-    scored = ScoredTrials(found, scores, tradeoff, task.figures(tradeoff, len(scores)), too_few_trials(found, utterances))
+    scored = ScoredTrials(
+        found, scores, tradeoff, task.figures(tradeoff, len(scores)), too_few_trials(found, utterances)
+    )
     _report(model, scored, utterances, are_cosines=others is None)
     return scored
 

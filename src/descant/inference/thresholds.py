@@ -46,7 +46,9 @@ def store_from_trials(model: LoadedModel, scored: ScoredTrials, false_accepts: f
     if reason := scored.too_few or few_errors:
         raise DescantError(
             f"These trials are too few to set a threshold, so none is stored: {reason}.",
-            "Give more speakers and recordings. `verify --threshold` takes any threshold." if scored.too_few else remedy,
+            "Give more speakers and recordings. `verify --threshold` takes any threshold."
+            if scored.too_few
+            else remedy,
         )
     store_threshold(model, threshold)
     return {"threshold": threshold} | scored.errors_at(threshold)

@@ -24,7 +24,7 @@ def too_few_trials(trials: Trials, utterances: Sequence[Utterance]) -> str | Non
     if "" not in speakers and len(speakers) < MIN_SPEAKERS:
         return f"the target trials come from {counted(len(speakers), 'speaker')}, and {MIN_SPEAKERS} are needed"
     if min(targets, others) < MIN_TRIALS:
-        return f"the target and non-target trials number {targets:,} and {others:,}, and {MIN_TRIALS} of each are needed"
+        return f"target and non-target trials number {targets:,} and {others:,}, and {MIN_TRIALS} of each are needed"
     return None
 
 

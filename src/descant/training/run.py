@@ -2,13 +2,12 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from descant import pulse
 from descant.cluster.group import Group
 from descant.data.index import Index, Utterance
-from descant.tasks.abilities import PreparesValidation
 from descant.data.loader import Loader
 from descant.files import checksum, updating_folder
 from descant.kernels.agreement import Choice
@@ -16,6 +15,7 @@ from descant.storage.checkpoints import Checkpoints
 from descant.storage.layout import FACTS_FILE, SETTINGS_FILE, WEIGHTS_FILE, RunFolder, is_model
 from descant.storage.model_folder import StoredModel
 from descant.storage.state import RunState
+from descant.tasks.abilities import PreparesValidation
 from descant.tasks.task_files import write_task_files
 from descant.training.corpus import Corpus
 from descant.training.recipe import Recipe

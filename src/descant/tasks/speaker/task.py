@@ -13,13 +13,12 @@ from torch import Tensor, nn
 from descant.controls import Controls
 from descant.data.audio import AudioError
 from descant.data.audio.long_cutting import Piece, cut_evenly
+from descant.data.audio.voiceless import silent_rows
 from descant.data.batch import Batch
 from descant.data.index import Index, Utterance
-from descant.data.audio.voiceless import silent_rows
-from descant.features.padding import valid_positions
-from descant.tasks.speaker.harder_trials import SimulatedClip
 from descant.errors import DescantError
 from descant.features.fbank import without_autocast
+from descant.features.padding import valid_positions
 from descant.features.simulation import simulate_recording
 from descant.features.speaker_fbank import without_mean
 from descant.features.specaugment import spec_augment
@@ -32,6 +31,7 @@ from descant.scoring.detection import Tradeoff
 from descant.scoring.similarity import cosine_scores, voiceprints
 from descant.tasks.abilities import MAX_SECONDS, TooShort
 from descant.tasks.speaker import split, validation
+from descant.tasks.speaker.harder_trials import SimulatedClip
 from descant.tasks.speaker.settings import SpeakerSettings
 from descant.tasks.task import Loss, Progress, Score, Task
 
