@@ -167,8 +167,8 @@ def identify(arguments):
     )
     tests = [each for name, own in people.items() for each in own if each not in enrolment.get(name, ())]
     answers, nearest = {True: Counter(), False: Counter()}, 0
-    for utterance, embedding in zip(tests, model.predict_all(tests, arguments.manifests[0]), strict=True):
-        found = identifier.identify(embedding)
+    for utterance in tests:
+        found = identifier.identify(samples(utterance), RATE)
         outcome = "unknown" if found.speaker is None else "right" if found.speaker == utterance.speaker else "wrong"
         answers[utterance.speaker in enrolment][outcome] += 1
         nearest += found.nearest == utterance.speaker

@@ -56,6 +56,10 @@ def test_arrays_enrol_as_files_do_and_a_stranger_is_unknown():
     np.testing.assert_allclose(voices.voiceprints, Voices.load("voices.npz").voiceprints, atol=1e-5)
     assert model.identify(clips["bob"], voices).speaker == "bob"
     assert model.identify(np.sin(np.arange(16000) ** 1.2), voices).speaker is None
+    assert model.identify("silence.wav", voices, threshold=-1).speaker is None
+    shutil.copy("silence.wav", "people/bob")
+    with pytest.raises(DescantError, match="'bob/silence': it is silent"):
+        model.enrol("people")
     for people in {}, {"a": []}, {"unknown": clips["cy"]}, {"a b": clips["cy"], "a_b": clips["cy"]}, [clips["cy"]]:
         with pytest.raises(DescantError):
             model.enrol(people)

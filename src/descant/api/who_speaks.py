@@ -7,7 +7,6 @@ from pathlib import Path
 
 from descant.inference.identification import Identification, Identifier, People, enrol
 from descant.inference.loaded import Audio, LoadedModel
-from descant.inference.speakers import embed
 from descant.inference.voices import Voices
 from descant.transcripts.turns import Diarisation
 
@@ -21,7 +20,7 @@ class WhoSpeaks(LoadedModel):
         self, audio: Audio, voices: Voices | str | Path, threshold: float | None = None, sample_rate: int | None = None
     ) -> Identification:
         """Which of the enrolled people speaks in a file or in samples, if any does."""
-        return Identifier(self, voices, threshold).identify(embed(self, audio, sample_rate))
+        return Identifier(self, voices, threshold).identify(audio, sample_rate)
 
     def diarise(
         self,

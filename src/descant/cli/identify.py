@@ -9,7 +9,6 @@ from typer import Argument, Exit, Option
 
 from descant.cli.options import Device, Json, Model, Overwrite, TrustTask, print_json
 from descant.cli.reading import AudioRoot, RunPipes
-from descant.errors import DescantError
 from descant.messages import list_some, printable, tell
 
 logger = logging.getLogger(__name__)
@@ -53,23 +52,25 @@ def identify(
 ) -> None:
     """Write a line for each file: its path, the enrolled person who speaks or `unknown`, and the score."""
     from descant import api
+    from descant.data.audio import AudioError
     from descant.inference.identification import Identifier
     from descant.inference.recordings import find_recordings
     from descant.transcripts.turns import UNKNOWN
 
     found = find_recordings(audio)
     loaded = api.load(model, device=device, trust_task=trust_task)
-    identifier = Identifier(loaded, voices, threshold)
-    embeddings, status = iter(loaded.embed_files([path for path, error in found if error is None])), 0
-    for path, error in found:
-        result = error or next(embeddings)
-        if isinstance(result, DescantError):
-            tell(f"Error: {result}")
-            status = result.exit_status
+    identifier, status = Identifier(loaded, voices, threshold), 0
+    for path, listing_error in found:
+        try:
+            if listing_error:
+                raise listing_error
+            answer = identifier.identify(path)
+        except AudioError as error:
+            tell(f"Error: {error}")
+            status = error.exit_status
             if json:
-                print_json({"audio": path, "speaker": None, "error": result.problem})
+                print_json({"audio": path, "speaker": None, "error": error.problem})
             continue
-        answer = identifier.identify(result)
         if json:
             print_json({"audio": path, **asdict(answer)})
         else:

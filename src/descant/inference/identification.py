@@ -19,7 +19,7 @@ from descant.inference.voices import Voices
 from descant.messages import list_some
 from descant.scoring.similarity import unit, voiceprint
 from descant.storage.layout import WEIGHTS_FILE
-from descant.tasks.abilities import Embeds
+from descant.tasks.abilities import Embeds, Silent
 from descant.transcripts.rttm import as_field
 from descant.transcripts.turns import UNKNOWN
 
@@ -39,7 +39,8 @@ class Identification:
     """None for an unknown speaker."""
     score: float
     """The cosine with the nearest enrolled voice."""
-    nearest: str
+    nearest: str | None
+    """None if the audio holds no voice."""
     threshold: float
 
 
@@ -48,8 +49,9 @@ class Identifier:
 
     def __init__(self, model: LoadedModel, voices: Voices | str | Path, threshold: float | None = None) -> None:
         model.offering(Embeds, "a speaker model")
-        if threshold is not None and not -1 <= threshold <= 1:
-            raise DescantError(f"The threshold {threshold} is not a cosine.", "Give a number from -1 to 1.")
+        if threshold is not None:
+            speakers.check_threshold(threshold)
+        self._model = model
         self.voices = voices if isinstance(voices, Voices) else Voices.load(voices)
         if self.voices.model != fingerprint(model):
             source = "The voices" if isinstance(voices, Voices) else f"The voices in {voices}"
@@ -65,8 +67,12 @@ class Identifier:
             raise DescantError("The voiceprints do not have the size of this model's embeddings.", "Enrol again.")
         return np.clip(unit(embeddings) @ self.voices.voiceprints.T, -1, 1)
 
-    def identify(self, embedding: np.ndarray) -> Identification:
-        scores = self.scores(embedding)
+    def identify(self, audio: Audio, sample_rate: int | None = None) -> Identification:
+        try:
+            scores = self.scores(speakers.embed_voice(self._model, audio, sample_rate))
+        except Silent as error:
+            logger.warning("%s, so it matches no speaker.", error.problem)
+            return Identification(None, 0.0, None, self.threshold)
         nearest, score = self.voices.names[scores.argmax()], float(scores.max())
         return Identification(nearest if score > self.threshold else None, score, nearest, self.threshold)
 
@@ -104,6 +110,8 @@ def _embed_manifest(model: LoadedModel, manifest: Path) -> dict[str, list[np.nda
     for utterance, result in zip(utterances, model.predict(utterances), strict=True):
         if isinstance(result, AudioError):
             failures.append(f"\n  {utterance.id!r}: {result.problem}")
+        elif not result.any():
+            failures.append(f"\n  {utterance.id!r}: it is silent")
         else:
             embeddings[utterance.speaker].append(result)
     if failures:
@@ -122,7 +130,7 @@ def _embed_person(
     if not recordings:
         raise DescantError(f"{name!r} has no recordings.", "Give at least one for each person.")
     try:
-        return [speakers.embed(model, each, sample_rate) for each in recordings]
+        return [speakers.embed_voice(model, each, sample_rate) for each in recordings]
     except DescantError as error:
         raise DescantError(f"Cannot enrol {name!r}: {error.problem}", error.remedy) from None
 
@@ -157,7 +165,7 @@ def _default_threshold(model: LoadedModel, voices: Voices) -> float:
         return max(known)
     logger.warning(
         "This model has no threshold of its own, and fewer than %d people are enrolled, so %g is used. "
-        "Give --threshold, enrol more people, or run `descant evaluate MODEL MANIFEST --store-threshold`.",
+        "Give --threshold, enrol more people, or run `descant evaluate MODEL MANIFEST --false-accepts 1`.",
         FEWEST_PEOPLE,
         speakers.FALLBACK_THRESHOLD,
     )

@@ -1,12 +1,13 @@
 """A run that is under way on this rank, and how it is saved and delivered."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from descant import pulse
 from descant.cluster.group import Group
-from descant.data.index import Index
+from descant.data.index import Index, Utterance
 from descant.data.loader import Loader
 from descant.files import checksum, updating_folder
 from descant.kernels.agreement import Choice
@@ -14,6 +15,7 @@ from descant.storage.checkpoints import Checkpoints
 from descant.storage.layout import FACTS_FILE, SETTINGS_FILE, WEIGHTS_FILE, RunFolder, is_model
 from descant.storage.model_folder import StoredModel
 from descant.storage.state import RunState
+from descant.tasks.abilities import PreparesValidation
 from descant.tasks.task_files import write_task_files
 from descant.training.corpus import Corpus
 from descant.training.recipe import Recipe
@@ -38,6 +40,14 @@ class Run:
     @property
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.folder)
+
+    @cached_property
+    def dev_utterances(self) -> Mapping[str, Index | Sequence[Utterance]]:
+        """What is read to validate on each of `dev`."""
+        if not isinstance(task := self.model.task, PreparesValidation):
+            return self.dev
+        held_out = self.corpus.held_out()
+        return {name: task.validation_utterances(list(index), index is held_out) for name, index in self.dev.items()}
 
     @property
     def unreadable_allowance(self) -> int:

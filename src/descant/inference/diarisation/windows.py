@@ -37,7 +37,7 @@ def embed_windows(
     for batch in chunks(clips, int(BATCH_SECONDS[model.device.type] / WINDOW_SECONDS)):
         results += predict_waveforms(model.task, batch, model.device)
         release_freed_memory()
-    usable = [row for row, each in enumerate(results) if isinstance(each, np.ndarray) and np.isfinite(each).all()]
+    usable = [row for row, each in enumerate(results) if isinstance(each, np.ndarray) and 0 < abs(each).max() < np.inf]
     return windows[usable], np.array([results[row] for row in usable], float)
 
 
