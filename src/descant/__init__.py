@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from descant.api import import_checkpoint, label, load, train
+    from descant.api import compare, import_checkpoint, label, load, report, train
 
 __version__ = "0.1.0"
-__all__ = ["import_checkpoint", "label", "load", "train"]
+__all__ = ["compare", "import_checkpoint", "label", "load", "report", "train"]
 
 
 def __getattr__(name: str) -> Any:

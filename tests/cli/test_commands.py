@@ -77,6 +77,7 @@ def test_a_run_holds_its_records_and_a_model(learned):
         "model-facts.json",
         "settings.yaml",
         "tokens.txt",
+        "training-words.json",
         "weights.safetensors",
     ]
     assert yaml.safe_load((learned / "config.yaml").read_text())["train"]["max_steps"] == 80
@@ -88,7 +89,8 @@ def test_a_run_holds_its_records_and_a_model(learned):
 
 def test_evaluate(learned, initials):
     figures = json.loads(descant("evaluate", learned, initials / "dev.jsonl", "--json").stdout)
-    assert figures == {"wer": 0, "cer": 0, "cer_no_spaces": 0, "mer": 0, "utterances": 7}
+    released = {"wer": 0, "cer": 0, "cer_no_spaces": 0, "mer": 0, "utterances": 7}
+    assert list(figures.items())[:5] == list(released.items())
 
 
 def test_the_search_can_be_chosen(undisturbed_zipformer, tones):

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from descant import recipes
+from descant.api.comparison import compare as compare
+from descant.api.comparison import report as report
 from descant.api.labelling import label as label
 from descant.cluster.devices import DeviceRequest, parse_gpus
 from descant.cluster.launch import before_launch, launch

@@ -104,13 +104,17 @@ class TrainedModel(LoadedModel):
         *,
         errors: str | Path | None = None,
         overwrite: bool = False,
-    ) -> dict[str, float]:
+        by: str | Sequence[str] = (),
+        train: str | Path | Sequence[str | Path] = (),
+    ) -> dict[str, Any]:
         """The task's figures, such as "wer" and "cer", or "eer", in percent.
 
         A speaker model is scored on `trials` if they are given. A recogniser can write its aligned `errors` to a file.
         If case or punctuation makes much of its errors, "wer_normalised" and "cer_normalised" are without those.
+        With `by`, the key "by" has the figures of each speaker, duration or value of a manifest's column. An `errors`
+        page (.html) takes the training words from the `train` manifests, or else from the model.
         """
-        return evaluation.evaluate(self, manifest, trials, errors, overwrite)
+        return evaluation.evaluate(self, manifest, trials, errors, overwrite, by, train)
 
     def export(
         self, out: str | Path, *, int8: bool = False, check: Sequence[str | Path] = (), overwrite: bool = False

@@ -9,7 +9,7 @@ from typing import TextIO
 import typer
 
 from descant import __version__
-from descant.cli import align, data, evaluate, export, importing, label, runs, speakers, transcribe
+from descant.cli import align, compare, data, evaluate, export, importing, label, runs, speakers, transcribe
 from descant.device_errors import is_out_of_memory
 from descant.errors import DescantError
 from descant.messages import guarded, show_messages, tell
@@ -25,6 +25,7 @@ for command in (
     runs.demo,
     runs.train,
     evaluate.evaluate,
+    compare.compare,
     transcribe.transcribe,
     align.align,
     label.label,

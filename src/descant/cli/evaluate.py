@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from descant.cli.analysis import By, Errors, TrainedOn, print_evaluation
 from descant.cli.decoding import Beam, Head, Int8, Language, Method, load_model, search_overrides
 from descant.cli.options import (
     Device,
@@ -43,7 +44,9 @@ def evaluate(
     device: Device = None,
     trust_task: TrustTask = False,
     int8: Int8 = False,
-    errors: Annotated[Path | None, Option(help="Write each utterance's errors, and the commonest, here.")] = None,
+    errors: Errors = None,
+    by: By = None,
+    train: TrainedOn = None,
     trials: Trials = None,
     cohort: Annotated[Path | None, Option(help="Other speakers, against whom scores are s-normalised.")] = None,
     top: Annotated[int | None, Option(help="How many of the nearest cohort speakers count. Default: 300.")] = None,
@@ -69,11 +72,13 @@ def evaluate(
     of_trials = {"--trials": trials, "--cohort": cohort, "--top": top, "--scores": scores, "--det": det}
     of_trials_given = [name for name, value in of_trials.items() if value is not None]
     _refuse_unless(loaded, Embeds, "a speaker model", of_trials_given + ["--store-threshold"] * store_threshold)
-    _refuse_unless(loaded, Transcribes, "a recogniser", ["--errors"] * bool(errors))
+    of_texts = {"--errors": errors, "--by": by, "--train": train}
+    _refuse_unless(loaded, Transcribes, "a recogniser", [name for name, value in of_texts.items() if value])
     if top is not None and not cohort:
         logger.warning("--top has no effect: there is no --cohort.")
     if errors or not (cohort or scores or det or store_threshold):
-        print_figures(loaded.evaluate(manifest, trials, errors=errors, overwrite=overwrite), json)
+        figures = loaded.evaluate(manifest, trials, errors=errors, overwrite=overwrite, by=by or (), train=train or ())
+        print_evaluation(figures, json)
         return
     from descant.reports.trial_files import write_det_plot, write_scores
     from descant.storage.kinds import DET_PLOT, SCORES

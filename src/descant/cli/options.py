@@ -47,6 +47,7 @@ def print_figures(figures: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(figures)
         return
+    width = max([15, *map(len, figures)])
     for name, value in figures.items():
         digits = 4 if name == "min_dcf" else 2
-        print(f"{name:<15} {value:.{digits}f}" if isinstance(value, float) else f"{name:<15} {value}")
+        print(f"{name:<{width}} {value:.{digits}f}" if isinstance(value, float) else f"{name:<{width}} {value}")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from descant.cli.options import (
     CpuProcs,
@@ -119,11 +119,13 @@ def replay(run: Run, device: Device = None, trust_task: TrustTask = False) -> No
 
 
 def report(
-    run: Run,
-    out: Annotated[Path | None, Option(help="Default: report.html in the run.")] = None,
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="The folders that --out named.")],
+    out: Annotated[
+        Path | None, Option(help="Default: report.html in the run, or for several runs in the current folder.")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write one self-contained HTML page about a run, and print its path."""
-    from descant.reports.run_report import write_report
+    """Write one self-contained HTML page about a run, or about several side by side, and print its path."""
+    from descant import api
 
-    print(write_report(run, out, overwrite))
+    print(api.report(runs, out, overwrite=overwrite))

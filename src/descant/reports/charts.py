@@ -5,6 +5,7 @@ import io
 from collections.abc import Mapping, Sequence
 
 from matplotlib import rc_context
+from matplotlib.colors import TABLEAU_COLORS, to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -14,16 +15,19 @@ Series = Mapping[str, Sequence[tuple[int, float]]]
 MAX_POINTS = 2000
 MARKED_POINTS = 60
 LABELLED_LINES = 8
+COLOURS = tuple(map(to_hex, TABLEAU_COLORS))
 
 
-def chart_url(series: Series, *, logarithmic: bool = False) -> str:
+def chart_url(series: Series, *, logarithmic: bool = False, colours: Mapping[str, str] | None = None) -> str:
+    """With `colours` by label, the page draws the legend: a browser has fonts for every script."""
     # Labels come from the user's task, and a dollar sign in one must not start a formula.
     with rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
         figure = Figure(figsize=(5.4, 2.9), layout="constrained")
         axes = figure.subplots()
         for label, points in series.items():
             steps, values = zip(*points[:: 1 + len(points) // MAX_POINTS], strict=True)
-            axes.plot(steps, values, label=label, linewidth=1.3, marker="." if len(points) <= MARKED_POINTS else "")
+            marker = "." if len(points) <= MARKED_POINTS else ""
+            axes.plot(steps, values, label=label, linewidth=1.3, marker=marker, color=(colours or {}).get(label))
         lowest = min(value for points in series.values() for _, value in points)
         if logarithmic and lowest > 0:
             axes.set_yscale("log")
@@ -34,7 +38,7 @@ def chart_url(series: Series, *, logarithmic: bool = False) -> str:
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
         axes.set_xlabel("step")
         axes.grid(alpha=0.25)
-        if 1 < len(series) <= LABELLED_LINES:
+        if not colours and 1 < len(series) <= LABELLED_LINES:
             axes.legend(frameon=False, fontsize="small")
         image = io.BytesIO()
         figure.savefig(image, format="svg", metadata={"Date": None})

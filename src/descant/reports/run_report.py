@@ -3,21 +3,21 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template, UndefinedError
+from jinja2 import UndefinedError
 
 from descant.errors import DescantError
 from descant.files import write_atomically
-from descant.messages import printable
 from descant.reports.charts import chart_url
+from descant.reports.pages import render
 from descant.storage.kinds import RUN_REPORT
 from descant.storage.layout import RunFolder, read_json
 from descant.storage.metrics import read_metrics
 from descant.storage.outputs import Outputs
 
-MAX_ROWS = 200
 # These share a chart. Any other figure, such as a cost or a threshold, has a scale of its own.
 ERROR_RATES = ("wer", "cer", "cer_no_spaces", "mer", "eer")
 
@@ -26,52 +26,45 @@ Rows = Sequence[Sequence[object]]
 
 
 def write_report(path: Path, out: Path | None = None, overwrite: bool = False) -> Path:
-    run, template = RunFolder(path), _template()
+    run = RunFolder(path)
     record, entries = run.read_record(), list(read_metrics(run.metrics))
     out = out or path / "report.html"
     Outputs(overwrite, files=[path / name for name in run.names], model=run.model).check_file(out, RUN_REPORT)
-    try:
-        page = template.render(
+    with explain_damage(path):
+        page = render(
+            "run_report.html",
             title=path.resolve().name,
-            max_rows=MAX_ROWS,
-            summary=_summary(run, record, entries),
+            summary=summarise(run, record, entries),
             charts=_charts(entries),
             **_problems(run, entries),
             worst=read_json(run.worst) if run.worst.exists() else {"utterances": []},
             starts=_starts(record),
         )
-    except (LookupError, TypeError, ValueError, AttributeError, UndefinedError) as error:
-        raise DescantError(f"A record in {path} is damaged ({error!r}).", "Restore it from a copy.") from None
     write_atomically(out, page)
     return out
 
 
-def _template() -> Template:
-    environment = Environment(
-        loader=PackageLoader("descant.reports", ""),
-        autoescape=True,
-        undefined=StrictUndefined,
-        # What a macro returns is markup already, and its values have been through here.
-        finalize=lambda value: value if hasattr(value, "__html__") else printable(str(value)),
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template("run_report.html")
+@contextmanager
+def explain_damage(run: Path) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, UndefinedError) as error:
+        raise DescantError(f"A record in {run} is damaged ({error!r}).", "Restore it from a copy.") from None
 
 
-def _summary(run: RunFolder, record: dict[str, Any], entries: Entries) -> Rows:
+def summarise(run: RunFolder, record: dict[str, Any], entries: Entries) -> Rows:
     plan, reached = record["plan"], max((entry["step"] for entry in entries), default=0)
     validations = [entry for entry in entries if "dev" in entry]
     rows = [
         (
             "Progress",
-            f"step {reached:,} of {plan['total_steps']:,}" + (", model delivered" if run.model.exists() else ""),
+            f"step {reached:,} of {plan['total_steps']:,}" + (", model saved" if run.model.exists() else ""),
         ),
         ("Training data", f"{record['train']}: {plan['utterances']:,} utterances, {plan['excluded']:,} excluded"),
         ("A step", f"{plan['per_step']} × {plan['batch_seconds']:g} s; {plan['steps']:,} steps an epoch"),
     ]
     if validations:
-        for label, metrics in _dev_sets(validations[-1]).items():
+        for label, metrics in dev_sets(validations[-1]).items():
             figures = ", ".join(f"{name} {round(value, 3):,}" for name, value in metrics.items())
             rows.append((f"Latest validation {label}".strip(), f"step {validations[-1]['step']:,}: {figures}"))
     return rows
@@ -81,13 +74,17 @@ def _charts(entries: Entries) -> dict[str, str]:
     """The image for each title."""
     curves: dict[str, dict[str, list[tuple[int, float]]]] = defaultdict(lambda: defaultdict(list))
     for entry in entries:
-        for title, label, value in _points(entry):
+        for title, label, value in (*training_points(entry), *_dev_points(entry)):
             curves[title][label].append((entry["step"], value))
-    ordered = sorted(curves, key=lambda title: (title != "Loss", not title.startswith("Dev")))
+    ordered = sorted(curves, key=chart_order)
     return {title: chart_url(curves[title], logarithmic=title == "Loss") for title in ordered}
 
 
-def _points(entry: dict[str, Any]) -> Iterator[tuple[str, str, float]]:
+def chart_order(title: str) -> tuple[bool, bool]:
+    return title != "Loss", not title.startswith("Dev")
+
+
+def training_points(entry: dict[str, Any]) -> Iterator[tuple[str, str, float]]:
     """(chart, line, value)"""
     if "loss" in entry:
         yield from (("Loss", name, value) for name, value in {"total": entry["loss"], **entry["parts"]}.items())
@@ -95,14 +92,17 @@ def _points(entry: dict[str, Any]) -> Iterator[tuple[str, str, float]]:
         yield "Throughput (audio seconds a second)", "", entry["audio_seconds_per_second"]
         yield "Padding (%)", "", entry["padding_percent"]
         yield from (("Waiting for data (%)", f"rank {n}", share) for n, share in enumerate(entry["waiting_percent"]))
+
+
+def _dev_points(entry: dict[str, Any]) -> Iterator[tuple[str, str, float]]:
     # Whole numbers are counts of what was scored, not scores.
-    for label, metrics in _dev_sets(entry).items():
+    for label, metrics in dev_sets(entry).items():
         for name, value in metrics.items():
             if isinstance(value, float):
                 yield "Dev error rate (%)" if name in ERROR_RATES else f"Dev {name}", f"{name} {label}".strip(), value
 
 
-def _dev_sets(entry: dict[str, Any]) -> dict[str, dict[str, float]]:
+def dev_sets(entry: dict[str, Any]) -> dict[str, dict[str, float]]:
     """The only one has no name."""
     return entry.get("dev_sets") or {"": entry.get("dev", {})}
 

@@ -72,7 +72,7 @@ def _is_labelling_progress(path: Path) -> bool:
 def _is_error_report(path: Path) -> object:
     as_text = rb"\w+ [\d.]+(  \w+ \S+)+\n(.*\n)*?\nSubstitutions: \d+"
     as_json = rb'\{"format": \d+, "metrics": \{[^}]*"wer": .*"substitutions": \['
-    return re.match(as_text + b"|" + as_json, _head(path))
+    return re.match(as_text + b"|" + as_json, _head(path)) or b": descant errors</title>" in _head(path)
 
 
 def _is_scores(path: Path) -> bool:

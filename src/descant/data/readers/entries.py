@@ -2,9 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from descant.data.utterance import Utterance
 from descant.errors import DescantError
@@ -51,6 +51,8 @@ class Entry(NamedTuple):
     clip: Clip | None = None
     part: str = ""
     """The part of the corpus that a row names, such as "test"."""
+    columns: Mapping[str, Any] | None = None
+    """All that its row says, if the reading `keeps_columns`."""
 
 
 class ManifestError(DescantError):

@@ -40,10 +40,11 @@ def read(manifest: Manifest, sample: Sample) -> Iterator[Entry | ManifestError]:
                 tables[name] = stack.enter_context(closing(Lookup(folder / name)))
                 for line in _keyed_lines(manifest, folder / name):
                     yield from [line] if isinstance(line, ManifestError) else tables[name].add(*line)
-        listed = 0
+        listed, columns = 0, _column_files(manifest) if manifest.keeps_columns else {}
         for line in _keyed_lines(manifest, listing):
             listed += 1
-            yield line if isinstance(line, ManifestError) else _entry(manifest, tables, *line)
+            entry = line if isinstance(line, ManifestError) else _entry(manifest, tables, *line)
+            yield _with_columns(entry, columns) if columns and isinstance(entry, Entry) else entry
         if not listed:
             raise ManifestError(Place(listing), "the file is empty", "List at least one utterance.")
         if "text" in tables and (unused := len(tables["text"]) - listed) > 0:
@@ -58,6 +59,21 @@ def _keyed_lines(manifest: Manifest, file: Path) -> Iterator[tuple[str, Place, s
         else:
             key, *rest = _SEPARATOR.split(line[1], maxsplit=1)
             yield key, line[0], "".join(rest)
+
+
+def _column_files(manifest: Manifest) -> dict[str, dict[str, str]]:
+    """Such as utt2lang and spk2gender, by the file's name."""
+    files = sorted([*manifest.folder.glob("spk2*"), *manifest.folder.glob("utt2*")])
+    return {
+        file.name: {line[0]: line[2] for line in _keyed_lines(manifest, file) if not isinstance(line, ManifestError)}
+        for file in files
+        if file.is_file() and not file.suffix and file.name != "spk2utt"
+    }
+
+
+def _with_columns(entry: Entry, files: dict[str, dict[str, str]]) -> Entry:
+    keys = {"utt": entry.utterance.id, "spk": entry.utterance.speaker}
+    return entry._replace(columns={name[4:]: values.get(keys[name[:3]]) for name, values in files.items()})
 
 
 def _entry(manifest: Manifest, tables: Tables, key: str, place: Place, rest: str) -> Entry | ManifestError:

@@ -9,7 +9,7 @@ from typing import Literal
 from descant.data.ids import IdSet
 from descant.data.readers import shar
 from descant.data.readers.entries import MAX_SECONDS, Entry, ManifestError, Place, chunks, excerpt
-from descant.data.readers.lhotse_audio import ROUNDING_SECONDS, audible_cut, span_entry
+from descant.data.readers.lhotse_audio import ROUNDING_SECONDS, audible_cut, custom_fields, span_entry
 from descant.data.readers.lookup import Lookup
 from descant.data.readers.manifest import Manifest
 from descant.data.readers.records import Record, parse_each, parse_records, read_records
@@ -152,6 +152,8 @@ def _supervisions(manifest: Manifest, cut: Record) -> Iterator[tuple[Entry, str,
         is_narrowed = isinstance(cut.fields.get("channel"), list) and "channel" in supervision
         channels = (supervision if is_narrowed else cut).integers("channel")
         entry = span_entry(manifest, supervision, cut.child("recording"), channels, cut.number("start"))
+        if entry.columns:
+            entry = entry._replace(columns={**custom_fields(cut), **entry.columns})
         start = supervision.number("start", low=-MAX_SECONDS)
         overhangs = min(start, cut.number("duration") - start - entry.utterance.duration) < -ROUNDING_SECONDS
         yield entry, f"{entry.utterance.id} {supervision.fields.get('channel')}", overhangs

@@ -68,7 +68,12 @@ def span_entry(
         text=span.text("text", ""),
         speaker=speaker if manifest.raw_names else speaker.strip(),
     )
-    return Entry(span.place, utterance)
+    return Entry(span.place, utterance, columns=span.fields | custom_fields(span) if manifest.keeps_columns else None)
+
+
+def custom_fields(record: Record) -> dict[str, object]:
+    """What a corpus adds to a cut or a supervision, such as an accent."""
+    return custom if isinstance(custom := record.fields.get("custom"), dict) else {}
 
 
 def _audible_tracks(mixed: Record) -> list[Record]:

@@ -27,6 +27,9 @@ _WATCHED_SUFFIXES = (*AUDIO_SUFFIXES, ".txt")
 class Manifest:
     """One reading of a manifest, which remembers the files that the result depends on."""
 
+    keeps_columns = False
+    """Whether entries carry their whole rows, which costs memory that the index does not need."""
+
     def __init__(
         self, path: Path, root: Path | None = None, run_pipes: bool | None = None, *, raw_names: bool = False
     ) -> None:

@@ -83,7 +83,8 @@ def _parse(manifest: Manifest, rows: RowReader, folder: str, id_field: str, reco
     if PLAYBACK_KEY in record:
         utterance, clip = _played(utterance, record.child(PLAYBACK_KEY)), None
         channel = channel if utterance.channel == DOWNMIX else ""
-    return (Entry(record.place, utterance, "refuse" if given_id else "number", in_samples, channel, clip, part),)
+    kept = record.fields if manifest.keeps_columns else None
+    return (Entry(record.place, utterance, "refuse" if given_id else "number", in_samples, channel, clip, part, kept),)
 
 
 def _span(rows: RowReader, record: Record, columns: dict[str, Column]) -> tuple[float, float, bool, Clip | None]:

@@ -67,21 +67,25 @@ def _read_file(manifest: Manifest, file: Path) -> Iterator[Entry | ManifestError
         others = [name for name in schema.names if name != embedded and name not in rates]
         yield from account_for_columns(manifest, Place(file), others, columns.values())
 
+        unused = [name for name in others if name not in columns.values()] if manifest.keeps_columns else []
+
         def records() -> Iterator[Record]:
-            wanted = [*columns.values(), *rates, *filter(None, [embedded])]
+            wanted = [*columns.values(), *rates, *filter(None, [embedded]), *unused]
             rows = (row for batch in table.iter_batches(_BATCH_ROWS, columns=wanted) for row in batch.to_pylist())
             for number, fields in enumerate(rows, 1):
                 pulse.beat()
                 yield Record(fields, Place(file, number, "row"))
 
         def parse(row: Record) -> Iterator[Entry]:
+            kept = {name: row.fields.pop(name) for name in unused}
             if embedded:
                 if not (path := _unpacked(manifest, row, row.fields.pop(embedded) or {})):
                     raise ManifestError(row.place, f'the field "{embedded}" holds no audio', "Remove the row.")
                 row.fields["audio"] = path
                 if columns.get("id", "id") not in row:
                     row.fields[columns.get("id", "id")] = f"{file.stem}#{row.place.line}"
-            yield reader.entry(row)._replace(if_repeated="number")  # An "id" is often the sentence's.
+            entry = reader.entry(row)._replace(if_repeated="number")  # An "id" is often the sentence's.
+            yield entry._replace(columns=row.fields | kept) if kept else entry
 
         yield from parse_records(records(), parse)
 

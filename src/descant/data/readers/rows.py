@@ -112,7 +112,8 @@ class RowReader:
             clip = Clip(TO_THE_END, has_end)
         if_repeated: Literal["refuse", "number"] = "refuse" if text("id") else "number"
         channel, part = note(row, columns, "channel"), note(row, columns, "part")
-        return Entry(row.place, utterance, if_repeated, in_samples, channel, clip, part)
+        kept = row.fields if self._manifest.keeps_columns else None
+        return Entry(row.place, utterance, if_repeated, in_samples, channel, clip, part, kept)
 
     def transcript(self, row: Record, columns: dict[str, Column], audio: str) -> str:
         if "text" in columns:

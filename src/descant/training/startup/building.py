@@ -8,10 +8,14 @@ from descant import pulse
 from descant.cluster.group import Group
 from descant.data.index import Index
 from descant.files import atomic_folder, remove_folder
-from descant.storage.checkpoints import Checkpoints
+from descant.storage.checkpoints import Checkpoints, find_model
 from descant.storage.model_folder import StoredModel
 from descant.storage.origin import describe_origin
+from descant.storage.training_words import TrainingWords
+from descant.tasks.recognition import Recognition
 from descant.tasks.task import Task
+from descant.text.reading import load_tokenizer
+from descant.text.units import TABLE_FILE
 from descant.training.adapters import add_adapters
 from descant.training.fine_tuning import freeze, freeze_for_adapters, initialise_from, keep_vocabulary
 from descant.training.recipe import Precision
@@ -69,6 +73,9 @@ def _prepare(request: Request, train: Index, group: Group) -> None:
             request.init, trainer.task, trainer.finetune, train, folder, recipe.text, request.init_as_given
         ):
             recipe.task_type.prepare(recipe.task, train, folder)
+        if recipe.text and issubclass(recipe.task_type, Recognition) and (folder / TABLE_FILE).exists():
+            words = TrainingWords.of(train, load_tokenizer(folder).form.with_normalisation(recipe.text.normalisation))
+            (words.after(TrainingWords.read(find_model(request.init))) if request.init else words).write(folder)
 
 
 def build_learner(request: Request, task: Task, precision: Precision, step: int, group: Group) -> Learner:

@@ -1,0 +1,71 @@
+"""Comparing two recognisers, or several runs."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from descant.errors import DescantError
+from descant.recipes import Overrides, parse_overrides
+
+if TYPE_CHECKING:
+    from descant.api.trained import TrainedModel
+
+PathLike = str | os.PathLike[str]
+
+
+def compare(
+    a: "PathLike | TrainedModel",
+    b: "PathLike | TrainedModel",
+    manifest: PathLike,
+    overrides: Overrides = (),
+    *,
+    device: str | None = None,
+    trust_task: bool = False,
+) -> dict[str, Any]:
+    """B's error rate minus A's, in points, with its 95% interval and the utterances that changed.
+
+    A model that is given as a path is opened as by `load`, with `overrides`. A loaded model keeps its own settings.
+    """
+    # These import torch, which `train` leaves to its ranks.
+    from descant.api import load
+    from descant.api.evaluation import read_references
+    from descant.scoring.comparison import Decoded, compare_texts
+    from descant.tasks.abilities import Transcribes
+
+    models, tokenizers = [], []
+    for given in a, b:
+        if isinstance(given, str | os.PathLike):
+            model = load(Path(given), overrides, device=device, trust_task=trust_task)
+        else:
+            model = given
+        if not isinstance(model.task, Transcribes):
+            raise DescantError(
+                f"`compare` takes two recognisers, and {model.folder} is a {type(model.task).__name__} model.",
+                "Score each model with `descant evaluate`. Give two speaker models the same --trials.",
+            )
+        model.task.tokenizer.require_text()
+        models.append(model)
+        tokenizers.append(model.task.tokenizer)
+    path = Path(manifest).expanduser()
+    utterances = read_references(models[0], path)
+    first, second = (
+        Decoded([each.text for each in model.predict_all(utterances, path)], tokenizer)
+        for model, tokenizer in zip(models, tokenizers, strict=True)
+    )
+    return compare_texts(utterances, first, second, keep=parse_overrides(overrides).get("text", ()))
+
+
+def report(runs: PathLike | Sequence[PathLike], out: PathLike | None = None, *, overwrite: bool = False) -> Path:
+    """Write one HTML page about a run, or about several side by side, and return its path.
+
+    By default it is report.html: in the run, or for several runs in the current folder.
+    """
+    from descant.reports.run_report import write_report
+    from descant.reports.runs_report import write_runs_report
+
+    paths = [Path(run).expanduser() for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
+    if not paths:
+        raise DescantError("There is no run to report on.", "Give at least one run.")
+    file = None if out is None else Path(out).expanduser()
+    return write_report(paths[0], file, overwrite) if len(paths) == 1 else write_runs_report(paths, file, overwrite)
