@@ -56,7 +56,7 @@ def test_sherpa_writes_the_text_of_a_zipformer_transducer(tmp_path, capsys, stre
     settings = [*(CAUSAL if streaming else ZIPFORMER), "model.downsampling=2", "search.blank_penalty=-1"]
     model, out = recogniser(tmp_path / "model", *settings), tmp_path / "exported"
     files = descant.load(model).export(out)
-    assert [file.name for file in files] == ["decoder.onnx", "encoder.onnx", "joiner.onnx", "tokens.txt"]
+    assert [file.name for file in files] == ["bpe.vocab", "decoder.onnx", "encoder.onnx", "joiner.onnx", "tokens.txt"]
     sherpa = open_recogniser(out, streaming)
     assert recognise(sherpa, SOUNDS) == own_texts(model, "search.method=greedy")
     if not streaming:

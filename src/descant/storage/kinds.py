@@ -16,7 +16,7 @@ from descant.files import checksum, read_yaml
 from descant.storage.layout import FACTS_FILE, SETTINGS_FILE, STATE_FILE, RunFolder, is_model, read_json
 
 EXAMINED_BYTES = 2**16
-EXPORTED_FILES = {"tokens.txt"} | {
+EXPORTED_FILES = {"bpe.vocab", "tokens.txt"} | {
     f"{graph}{precision}.onnx"
     for graph in ("encoder", "decoder", "joiner", "model", "waveform")
     for precision in ("", ".int8")

@@ -226,6 +226,11 @@ class SubwordTokenizer(Tokenizer):
         """All the pieces of the SentencePiece model, by its own ids."""
         return [self._processor.id_to_piece(index) for index in range(len(self._processor))]
 
+    @property
+    def model_scores(self) -> dict[str, float]:
+        """The SentencePiece model's score of each piece."""
+        return {piece: self._processor.get_score(index) for index, piece in enumerate(self.model_pieces)}
+
     def save(self, folder: Path) -> None:
         super().save(folder)
         (folder / MODEL_FILE).write_bytes(self._model)

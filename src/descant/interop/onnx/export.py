@@ -27,6 +27,7 @@ from descant.interop.onnx.zipformer import closing_silence, streams
 from descant.tasks.recognition import Recognition
 from descant.tasks.speaker import Speaker
 from descant.text.sherpa import sherpa_difference, sherpa_pieces
+from descant.text.sherpa_hot_words import VOCABULARY_FILE, hot_word_advice, write_vocabulary
 from descant.text.token_table import write_token_table
 from descant.text.units import TABLE_FILE
 from descant.user_code import names_a_class
@@ -55,6 +56,9 @@ def export_recogniser(task: Recognition, folder: Path, int8: bool, recordings: R
         _judge(paths, partial(compare, task, head, paths), recordings, TOLERANCE[suffix], task)
     call = wav2vec2.SHERPA_CALL if hears_waveforms else _how_to_run(task, head)
     logger.info("For the text of `descant transcribe`, use sherpa-onnx's %s.", call)
+    if task.settings.head == "transducer":  # The only head for which sherpa-onnx takes hot words.
+        write_vocabulary(folder / VOCABULARY_FILE, task.tokenizer)
+        logger.info("%s", hot_word_advice(task.tokenizer))
     for difference in filter(None, (head.difference(), sherpa_difference(task.tokenizer))):
         logger.warning("%s", difference)
 
