@@ -21,7 +21,7 @@ TEXTS = [
     "나는 학교 에서 공부 합니다",
 ] * 3
 PHRASES = ["orange", "the other jacket", "stranger", "mother these", "학교", "나는 갑니다"]
-BEAM = {"decoding_method": "modified_beam_search"}
+BEAM = {"decoding_method": "modified_beam_search", "feature_dim": 16}
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """Groups by the columns of every manifest form that has columns."""
 
 import json
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -36,8 +37,8 @@ def table(folder, audio):
 
 
 def hugging_face(folder, audio):
-    with open(audio, "rb") as file:
-        columns = {"audio": [{"bytes": file.read()}] * 4, "text": ["a"] * 4, "accent": ACCENTS, "start": [99.0] * 4}
+    sounds = [{"bytes": Path(audio).read_bytes()}] * 4
+    columns = {"audio": sounds, "text": ["a"] * 4, "accent": ACCENTS, "start": [99.0] * 4}
     parquet.write_table(pa.table(columns), folder / "a.parquet")
     return folder / "a.parquet"
 

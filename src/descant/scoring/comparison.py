@@ -1,7 +1,7 @@
 """Two recognisers on the same utterances: one normalisation for both, and the paired difference of their errors."""
 
 import logging
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,16 +31,14 @@ def compare_texts(
 ) -> dict[str, Any]:
     """Differences are B minus A, in points. `keep` names which of "case" and "punctuation" must not be ignored."""
     own = [comparable_texts(utterances, *each, quietly=True) for each in (a, b)]
-    clean = _both_normalisations(a.tokenizer, b.tokenizer)
-    sides = [[(clean(reference), clean(hypothesis)) for reference, hypothesis in pairs] for pairs in own]
-    if sides != own:
-        logger.info("The models normalise text differently, so both normalisations are applied to all texts.")
-    if ignored := [name for name in _unequal_styles(sides) if name not in keep]:
+    if ignored := [name for name in _unequal_styles(own) if name not in keep]:
         logger.info(
             "Ignoring %s, which the two models and the references do not all write alike.", " and ".join(ignored)
         )
-        apply = Normalisation.model_validate({name: _IGNORING[name] for name in ignored}).apply
-        sides = [[(apply(reference), apply(hypothesis)) for reference, hypothesis in pairs] for pairs in sides]
+    clean = _both_normalisations([a.tokenizer, b.tokenizer], {name: _IGNORING[name] for name in ignored})
+    sides = [[(clean(reference), clean(hypothesis)) for reference, hypothesis in pairs] for pairs in own]
+    if a.tokenizer.form.normalisation.replacements != b.tokenizer.form.normalisation.replacements:
+        logger.info("The models have different text.replacements. Both lists are applied to all texts.")
     rows = _rows_with_one_reference(utterances, *sides)
     first, second = (Analysis.of([utterances[row] for row in rows], [pairs[row] for row in rows]) for pairs in sides)
     return _differences(first, second) | {
@@ -53,16 +51,25 @@ def compare_texts(
     }
 
 
-def _both_normalisations(*tokenizers: Tokenizer) -> Callable[[str], str]:
-    """In an order that does not depend on which model is named first."""
-    first, second = sorted((each.with_notation("plain") for each in tokenizers), key=lambda each: each.fingerprint)
-    return lambda text: second.clean(first.clean(text))
+def _both_normalisations(tokenizers: Sequence[Tokenizer], choices: Mapping[str, Any]) -> Callable[[str], str]:
+    """With the `choices` inside each, so that one model's replacements match the other model's capitals.
+
+    Their order does not depend on which model is named first.
+    """
+    first, second = (
+        each.with_notation("plain").with_normalisation(
+            Normalisation.model_construct(**each.form.normalisation.model_dump() | dict(choices))
+        )
+        for each in sorted(tokenizers, key=lambda each: each.fingerprint)
+    )
+    # A byte-level vocabulary may turn text into capitals after its normalisation.
+    finish = Normalisation.model_validate(choices).apply
+    return lambda text: finish(second.clean(first.clean(text)))
 
 
 def _unequal_styles(sides: Sequence[Sequence[tuple[str, str]]]) -> list[str]:
     """A model that was trained on capitals, or without punctuation, has no setting that says so. Its text shows it."""
-    references = [reference for reference, _ in sides[0]]
-    texts = [" ".join(filter(None, each)) for each in (references, *([text for _, text in pairs] for pairs in sides))]
+    texts = [" ".join(filter(None, column)) for pairs in sides for column in zip(*pairs, strict=True)]
     unpunctuated = Normalisation(punctuation="remove").apply
     styles: dict[str, set[object]] = {
         "case": {(text == text.lower(), text == text.upper()) for text in texts if text},

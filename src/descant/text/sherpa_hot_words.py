@@ -19,7 +19,7 @@ def write_vocabulary(path: Path, tokenizer: Tokenizer) -> None:
 
 
 def modeling_unit(tokenizer: Tokenizer) -> str:
-    """The value for sherpa-onnx's option. Its "bbpe" cuts words after every three bytes, which no tokenizer here does."""
+    """The value for sherpa-onnx's option. Its "bbpe" cuts words after every three bytes, so it is never used."""
     return "cjkchar" if isinstance(tokenizer, CharacterTokenizer) else "bpe"
 
 
