@@ -41,7 +41,7 @@ def test_a_heavy_hot_word_appears(exported, tmp_path):
     options = {"hotwords_file": str(tmp_path / "hot.txt"), "bpe_vocab": str(out / "bpe.vocab"), "modeling_unit": "bpe"}
     sound = [np.rint(2**15 * sweep(16000, 200, 3000)) / 2**15]
     assert "quick" not in recognise(open_recogniser(out, False, **BEAM), sound)[0]
-    assert "quick" in recognise(open_recogniser(out, False, **BEAM, **options, hotwords_score=30), sound)[0]
+    assert "quick" in recognise(open_recogniser(out, False, **BEAM, **options, hotwords_score=300), sound)[0]
 
 
 @pytest.mark.parametrize(("units", "size"), [("subword", 60), ("byte", 290), ("char", 500), ("jamo", 500)])

@@ -62,9 +62,9 @@ class TrainingWords:
         """For a model that is fine-tuned from one with the `earlier` words."""
         return TrainingWords(self.digests.union(earlier.digests if earlier else ()), bool(earlier and earlier.complete))
 
-    def write(self, model: Path) -> None:
+    def as_file(self) -> bytes:
         stored = {"format": FORMAT, "complete": self.complete, "digests": sorted(self.digests)}
-        (model / WORDS_FILE).write_text(json.dumps(stored, separators=(",", ":")) + "\n")
+        return json.dumps(stored, separators=(",", ":")).encode()
 
 
 def _digests(words: Iterable[str]) -> set[int]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from descant import pulse
@@ -11,11 +12,9 @@ from descant.files import atomic_folder, remove_folder
 from descant.storage.checkpoints import Checkpoints, find_model
 from descant.storage.model_folder import StoredModel
 from descant.storage.origin import describe_origin
-from descant.storage.training_words import TrainingWords
-from descant.tasks.recognition import Recognition
+from descant.storage.training_words import WORDS_FILE, TrainingWords
+from descant.tasks.abilities import Transcribes
 from descant.tasks.task import Task
-from descant.text.reading import load_tokenizer
-from descant.text.units import TABLE_FILE
 from descant.training.adapters import add_adapters
 from descant.training.fine_tuning import freeze, freeze_for_adapters, initialise_from, keep_vocabulary
 from descant.training.recipe import Precision
@@ -61,7 +60,7 @@ def build_model(request: Request, train: Index, step: int, group: Group) -> tupl
             group.copy_from_leader(tensor)
     add_adapters(network, adapted, settings.adapter_rank, recipe.trainer.seed)
     network.train()
-    return model, origin
+    return model if step else _with_training_words(model, request, train, group), origin
 
 
 def _prepare(request: Request, train: Index, group: Group) -> None:
@@ -73,9 +72,17 @@ def _prepare(request: Request, train: Index, group: Group) -> None:
             request.init, trainer.task, trainer.finetune, train, folder, recipe.text, request.init_as_given
         ):
             recipe.task_type.prepare(recipe.task, train, folder)
-        if recipe.text and issubclass(recipe.task_type, Recognition) and (folder / TABLE_FILE).exists():
-            words = TrainingWords.of(train, load_tokenizer(folder).form.with_normalisation(recipe.text.normalisation))
-            (words.after(TrainingWords.read(find_model(request.init))) if request.init else words).write(folder)
+
+
+def _with_training_words(model: StoredModel, request: Request, train: Index, group: Group) -> StoredModel:
+    if not isinstance(task := model.task, Transcribes):
+        return model
+
+    def record() -> bytes:
+        words = TrainingWords.of(train, task.tokenizer.form)
+        return (words.after(TrainingWords.read(find_model(request.init))) if request.init else words).as_file()
+
+    return replace(model, files={**model.files, WORDS_FILE: group.from_leader(record)})
 
 
 def build_learner(request: Request, task: Task, precision: Precision, step: int, group: Group) -> Learner:
