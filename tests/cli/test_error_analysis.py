@@ -119,7 +119,7 @@ def test_a_report_of_several_runs(undisturbed_toy, tmp_path, capsys, monkeypatch
     config.write_text(re.sub(r"(?m)^seed: .*", "seed: 4711", config.read_text()))
     assert command(capsys, "report", "a/run", "b/run").out == "report.html\n"
     page = (tmp_path / "report.html").read_text("utf-8")
-    settings = page[page.index("Settings that differ") : page.index("<h2>Training")]
+    settings = page[page.index("Settings that differ") :]
     assert re.findall(r"<tr><td>(.*?)</td>.*<td>(.*?)</td></tr>", settings) == [("seed", "4711")]
     loss = base64.b64decode(re.search(r'alt="Loss" src="[^,]*,([^"]*)', page)[1]).decode()
     colours = re.findall(r'background: (#\w+)"></span>[ab]/run', page)

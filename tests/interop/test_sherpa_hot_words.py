@@ -21,7 +21,7 @@ TEXTS = [
     "나는 학교 에서 공부 합니다",
 ] * 3
 PHRASES = ["orange", "the other jacket", "stranger", "mother these", "학교", "나는 갑니다"]
-BEAM = {"decoding_method": "modified_beam_search", "feature_dim": 16}
+BEAM = {"decoding_method": "modified_beam_search", "feature_dim": 16, "max_active_paths": 200}
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def test_a_heavy_hot_word_appears(exported, tmp_path):
     options = {"hotwords_file": str(tmp_path / "hot.txt"), "bpe_vocab": str(out / "bpe.vocab"), "modeling_unit": "bpe"}
     sound = [np.rint(2**15 * sweep(16000, 200, 3000)) / 2**15]
     assert "quick" not in recognise(open_recogniser(out, False, **BEAM), sound)[0]
-    assert "quick" in recognise(open_recogniser(out, False, **BEAM, **options, hotwords_score=300), sound)[0]
+    assert "quick" in recognise(open_recogniser(out, False, **BEAM, **options, hotwords_score=30), sound)[0]
 
 
 @pytest.mark.parametrize(("units", "size"), [("subword", 60), ("byte", 290), ("char", 500), ("jamo", 500)])

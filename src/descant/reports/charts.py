@@ -32,7 +32,9 @@ def chart_url(series: Series, *, logarithmic: bool = False, colours: Mapping[str
         if logarithmic and lowest > 0:
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter("{x:g}")
-            axes.yaxis.set_minor_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "25" else "")
+            # Over many decades, labels between the powers of ten would overlap.
+            labelled = "25" if axes.get_ylim()[1] < 10**4 * lowest else ""
+            axes.yaxis.set_minor_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in labelled else "")
         elif lowest >= 0:
             axes.set_ylim(bottom=0)
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))

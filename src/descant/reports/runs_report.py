@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,13 @@ from descant.files import read_yaml, write_atomically
 from descant.reports.charts import COLOURS, chart_url
 from descant.reports.pages import render
 from descant.reports.run_report import chart_order, dev_sets, explain_damage, summarise, training_points
-from descant.settings import flatten
+from descant.settings import flatten, unused_settings, validate
 from descant.storage.kinds import RUN_REPORT
 from descant.storage.layout import RunFolder
 from descant.storage.metrics import read_metrics
 from descant.storage.outputs import Outputs
+from descant.tasks.task import BUILT_IN_TASKS, find_task
+from descant.user_code import refuse_untrusted
 
 ABSENT = "—"
 DEFAULT_FILE = Path("report.html")
@@ -46,7 +49,7 @@ def write_runs_report(paths: Sequence[Path], out: Path | None = None, overwrite:
         names=list(runs),
         colours=colours,
         summary=_side_by_side(summaries),
-        settings=[row for row in _side_by_side(settings) if len(set(row[1:])) > 1],
+        settings=_differences(settings),
         charts={
             title: chart_url(curves[title], logarithmic=title == "Loss", colours=colours)
             for title in sorted(curves, key=chart_order)
@@ -67,13 +70,31 @@ def _names(paths: Sequence[Path]) -> list[str]:
 
 
 def _settings(run: RunFolder, record: Mapping[str, Any]) -> dict[str, str]:
-    options = {f"--{name}": record.get(name) or None for name in ("train", "weights", "dev")}
-    values = options | {"--init": (record.get("init") or {}).get("from")} | flatten(read_yaml(run.config))
+    options = {f"--{name}": record.get(name) or ABSENT for name in ("train", "weights", "dev")}
+    values = options | {"--init": (record.get("init") or {}).get("from", ABSENT)} | _settings_in_use(run)
     return {
         name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
         for name, value in values.items()
-        if value is not None
     }
+
+
+def _settings_in_use(run: RunFolder) -> dict[str, Any]:
+    """Without those of the encoders and heads that the run lacks. A user's classes are not imported to find out."""
+    values = read_yaml(run.config)
+    if values.get("task") in BUILT_IN_TASKS:
+        with suppress(DescantError):
+            refuse_untrusted(values, run.path)
+            kind = find_task(values["task"]).settings_type
+            own = validate(kind, {name: values[name] for name in kind.model_fields if name in values}, str(run.config))
+            unused, whole = unused_settings(own), flatten(values | own.model_dump(mode="json"))
+            return {name: value for name, value in whole.items() if name not in unused}
+    return flatten(values)
+
+
+def _differences(settings: Sequence[Mapping[str, str]]) -> list[list[object]]:
+    """A setting that only one run has follows from another difference, such as the encoder."""
+    rows = _side_by_side(settings)
+    return [row for row in rows if len({each[str(row[0])] for each in settings if row[0] in each}) > 1]
 
 
 def _points(entry: dict[str, Any]) -> Iterator[tuple[str, float]]:
