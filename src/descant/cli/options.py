@@ -49,5 +49,5 @@ def print_figures(figures: dict[str, Any], as_json: bool) -> None:
         return
     width = max([15, *map(len, figures)])
     for name, value in figures.items():
-        digits = 4 if name == "min_dcf" else 2
+        digits = 4 if name in ("min_dcf", "threshold") else 2
         print(f"{name:<{width}} {value:.{digits}f}" if isinstance(value, float) else f"{name:<{width}} {value}")
