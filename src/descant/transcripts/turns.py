@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
 from descant.text.normalise import join_words
@@ -21,7 +21,7 @@ class Turn:
 
 @dataclass(frozen=True)
 class SpeakerWord(Word):
-    speaker: str = field(kw_only=True)
+    speaker: str
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,10 @@ class Diarisation:
         """The transcript of the same audio, in which each word has the `speaker` of the turn nearest to its middle."""
         borders = [(before.end + after.start) / 2 for before, after in pairwise(self.turns)]
         speakers = [turn.speaker for turn in self.turns] or [UNKNOWN]
-        words: list[Word] = [
-            SpeakerWord(**vars(word) | {"speaker": speakers[bisect_right(borders, (word.start + word.end) / 2)]})
-            for word in transcript.words
-        ]
+        words: list[Word] = []
+        for word in transcript.words:
+            speaker = speakers[bisect_right(borders, (word.start + word.end) / 2)]
+            words.append(SpeakerWord(word.word, word.start, word.end, word.confidence, speaker))
         return replace(transcript, words=words)
 
 
