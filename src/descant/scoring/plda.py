@@ -4,17 +4,19 @@ An embedding is mean + F·y + ε. The speaker's y is standard normal, and ε is 
 Shapes: E embeddings, S speakers, D dimensions, R the rank of F. All arithmetic is in float64.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from descant.data.trials import Trials
 from descant.errors import DescantError
+from descant.scoring.similarity import pair_products, s_norm
 
 ROUNDS = 10
-REPEATS_PER_DIMENSION = 4
+REPEATS_PER_DIMENSION = 8
 """Each recording of a speaker after the first is a repeat. With few repeats, Σ is singular or nearly so."""
 # Float32 embeddings have about seven digits, so a variance this far below the largest is rounding.
 _NEGLIGIBLE = 1e-10
@@ -55,9 +57,17 @@ class Plda:
             )
         return plda
 
-    def combine(self, embeddings: Sequence[np.ndarray]) -> np.ndarray:
-        """The plain mean, since PLDA also models an embedding's length."""
-        return np.mean(embeddings, 0)
+    def trial_scores(
+        self, trials: Trials, embeddings: Mapping[int, np.ndarray], cohort: np.ndarray | None, top: int
+    ) -> np.ndarray:
+        """Log-likelihood ratios from embeddings by row, s-normalised if there is a `cohort` (K, D)."""
+        vectors = np.stack([mean_embedding([embeddings[row] for row in rows]) for rows in trials.members])
+        left, right = self.sides(vectors)
+        scores = pair_products(left, right, trials.pairs)
+        if cohort is not None:
+            scores = s_norm(scores, trials.pairs, left, self.sides(cohort)[1], top)
+        # Two silent recordings would otherwise be a perfect match.
+        return np.where(vectors.any(1)[trials.pairs].all(1), scores, scores.min())
 
     def sides(self, embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Two arrays (E, R + 2). A row of the first times a row of the second is that pair's log-likelihood ratio."""
@@ -75,6 +85,11 @@ class Plda:
         root = np.linalg.cholesky(self.within)
         axes, deviations, _ = np.linalg.svd(np.linalg.solve(root, self.loadings), full_matrices=False)
         return self.basis @ np.linalg.solve(root.T, axes), deviations**2
+
+
+def mean_embedding(embeddings: Sequence[np.ndarray]) -> np.ndarray:
+    """One speaker's embeddings as one. They keep their lengths, which PLDA models. Silence, all zeros, is left out."""
+    return np.mean([each for each in embeddings if each.any()] or embeddings, 0)
 
 
 def check_counts(counts: np.ndarray) -> None:

@@ -29,23 +29,34 @@ def voiceprint(embeddings: Sequence[np.ndarray]) -> np.ndarray:
 
 def cosine_scores(embeddings: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """For `pairs` (trials, 2) of rows of `embeddings` (E, D)."""
-    vectors, step = unit(embeddings), _PIECE // embeddings.shape[1]
+    vectors = unit(embeddings)
+    return pair_products(vectors, vectors, pairs)
+
+
+def pair_products(left: np.ndarray, right: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """For each of `pairs` (trials, 2), its first row of `left` times its second row of `right`."""
+    step = _PIECE // left.shape[1]
     pieces = (pairs[first : first + step] for first in range(0, len(pairs), step))
-    return np.concatenate([np.einsum("nd,nd->n", vectors[piece[:, 0]], vectors[piece[:, 1]]) for piece in pieces])
+    return np.concatenate([np.einsum("nd,nd->n", left[piece[:, 0]], right[piece[:, 1]]) for piece in pieces])
 
 
 def normalised_scores(embeddings: np.ndarray, pairs: np.ndarray, cohort: np.ndarray, top: int) -> np.ndarray:
     """Each cosine in deviations above the `top` highest that either side has with the `cohort` (K, D), averaged."""
-    means, deviations = _cohort_statistics(unit(embeddings), unit(cohort), min(top, len(cohort)))
-    return ((cosine_scores(embeddings, pairs)[:, None] - means[pairs]) / deviations[pairs]).mean(1)
+    return s_norm(cosine_scores(embeddings, pairs), pairs, unit(embeddings), unit(cohort), top)
+
+
+def s_norm(scores: np.ndarray, pairs: np.ndarray, vectors: np.ndarray, cohort: np.ndarray, top: int) -> np.ndarray:
+    """The same for any `scores`, where a side's scores with the cohort are the products of `vectors` and `cohort`."""
+    means, deviations = _cohort_statistics(vectors, cohort, min(top, len(cohort)))
+    return ((scores[:, None] - means[pairs]) / deviations[pairs]).mean(1)
 
 
 def _cohort_statistics(vectors: np.ndarray, cohort: np.ndarray, top: int) -> np.ndarray:
     """(2, E): once for each embedding, however many trials it is in."""
     statistics, step = np.empty((2, len(vectors))), max(1, _PIECE // len(cohort))
     for first in range(0, len(vectors), step):
-        cosines = vectors[first : first + step] @ cohort.T
-        cosines.partition(-top, axis=1)
-        statistics[:, first : first + step] = cosines[:, -top:].mean(1), cosines[:, -top:].std(1, ddof=1)
+        scores = vectors[first : first + step] @ cohort.T
+        scores.partition(-top, axis=1)
+        statistics[:, first : first + step] = scores[:, -top:].mean(1), scores[:, -top:].std(1, ddof=1)
     statistics[1] = np.maximum(statistics[1], _MIN_DEVIATION)
     return statistics
