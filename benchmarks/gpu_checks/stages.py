@@ -23,6 +23,8 @@ SMALL_ZIPFORMER = "model.layers=[1,1,1,1,1,1] " + " ".join(
 )
 SMALL_RECURRENT = "model.recurrent.dim=16 model.speller.dim=32"
 SMALL_ECAPA = "model.channels=[16,16,16,16,48] batch.seconds=6"
+SMALL_XVECTOR = "model.xvector.channels=[16,16,16,16,48] batch.seconds=6"
+SMALL_RESNET = "model.resnet.channels=[4,4,4,4] model.resnet.blocks=[1,1,1,1] batch.seconds=6"
 SMALL_STEP = "zipformer-tiny batch.seconds=16 --batches 1"
 # The preset's amount of audio in a quarter of its micro-batches, since the plain path's time goes into launching them.
 LEARNING = "model.balancers=true model.whiten=true batch.per_step=1 batch.seconds=80 train.max_steps=1500"
@@ -73,6 +75,10 @@ def stages(out: Path, rehearsal: bool) -> dict[str, list[Round]]:
                 ),
                 Check("learning", 420, [script(f"train.py learning {BESIDE_OTHERS} {LEARNING}", SHORTEST)]),
                 Check("kernels", 420, [pytest("not gpu", KERNEL_TESTS, 8, "-k test_stored_ranges")]),
+            ],
+            [
+                Check("xvector", 120, [training("xvector", SMALL_XVECTOR)]),
+                Check("resnet", 120, [training("resnet", SMALL_RESNET)]),
             ],
             [Check("step_exact", 150, [script("fast_step.py step train.exact=true", small_step)])],
             [Check("out_of_memory", 120, [pytest("gpu", OUT_OF_MEMORY, 0)])],

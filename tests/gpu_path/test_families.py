@@ -1,7 +1,7 @@
 import pytest
 from pretend_gpu import BROKEN_TRITON
 from small_recognisers import ENCODERS, HEADS, SMALL
-from untrained import recogniser
+from untrained import RESNET, XVECTOR, recogniser
 
 import descant
 from gpu_path.pretended_runs import LAST_STEP, START_UP, train
@@ -9,6 +9,7 @@ from gpu_path.pretended_runs import LAST_STEP, START_UP, train
 ONE_CARD, TWO_CARDS = (2,), (3, 1)
 TWO_SHAPES = ["batch.seconds=1", "batch.max_shapes=2"]
 LAS = [*SMALL, *TWO_SHAPES, "search.beam=2"]
+CROPS = ["batch.crop_seconds=0.3", "batch.seconds=0.9", "batch.per_step=2"]
 # Each has a recipe in the corpus's folder or a preset, its settings, and the number of its shapes.
 FAMILIES = {
     "zipformer": ("zipformer.yaml", TWO_SHAPES, 2),
@@ -21,9 +22,11 @@ FAMILIES = {
     "whisper": ("las-tiny", [*LAS, "model.encoder=whisper", "model.attention_decoder=whisper", "loss.ctc=0"], 2),
     "own-encoder": ("zipformer.yaml", [*TWO_SHAPES, "model.encoder=own_encoders:Gated", "model.custom.dim=16"], 2),
     "ecapa": ("ecapa.yaml", ["train.exact=false"], 1),
+    "xvector": ("xvector", [*XVECTOR, *CROPS], 1),
+    "resnet": ("resnet", [*RESNET, *CROPS], 1),
 }
 # To save time: they add layers only, and the other families show that one card takes the same path.
-ONLY_ON_TWO_CARDS = ("jasper-with-lstm", "transformer", "whisper")
+ONLY_ON_TWO_CARDS = ("jasper-with-lstm", "transformer", "whisper", "xvector", "resnet")
 
 
 def train_family(family, corpus, folder, gpus, *more):
@@ -60,7 +63,7 @@ def test_a_family_trains_from_graphs_validates_and_decodes(family, gpus, corpus,
     assert run.steps_with("compilation") - {LAST_STEP} == {START_UP}
     assert run.used["devices"] == ["cuda:0"]
     on_cpu, audio = descant.load(run.out, device="cpu", trust_task=True), corpus / "dev-0.wav"
-    if family == "ecapa":
+    if family in ("ecapa", "xvector", "resnet"):
         assert run.used["embedding"] == pytest.approx(on_cpu.embed(audio).tolist(), abs=1e-4)
     else:
         assert run.used["text"] == on_cpu.transcribe(audio).text
