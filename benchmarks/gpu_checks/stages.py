@@ -75,10 +75,8 @@ def stages(out: Path, rehearsal: bool) -> dict[str, list[Round]]:
                 ),
                 Check("learning", 420, [script(f"train.py learning {BESIDE_OTHERS} {LEARNING}", SHORTEST)]),
                 Check("kernels", 420, [pytest("not gpu", KERNEL_TESTS, 8, "-k test_stored_ranges")]),
-            ],
-            [
-                Check("xvector", 120, [training("xvector", SMALL_XVECTOR)]),
-                Check("resnet", 120, [training("resnet", SMALL_RESNET)]),
+                Check("xvector", 420, [training("xvector", SMALL_XVECTOR)]),
+                Check("resnet", 420, [training("resnet", SMALL_RESNET)]),
             ],
             [Check("step_exact", 150, [script("fast_step.py step train.exact=true", small_step)])],
             [Check("out_of_memory", 120, [pytest("gpu", OUT_OF_MEMORY, 0)])],
