@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 
-def require_fast_path(backends: Mapping[str, str], counts: Mapping, shapes: int, device: str) -> None:
+def require_fast_path(
+    backends: Mapping[str, str], counts: Mapping, shapes: int, device: str, has_kernels: bool = True
+) -> None:
     """The CPU has neither, so there it only says what is missing."""
     faults = [f"{name} ran on {backend}" for name, backend in backends.items() if backend != "triton"]
-    if not backends:
+    if has_kernels and not backends:
         faults.append("no kernel was recorded")
     if counts["graphs"] < shapes:
         faults.append(f"{counts['graphs']} of {shapes} graphs were captured")
@@ -20,7 +22,7 @@ def require_fast_path(backends: Mapping[str, str], counts: Mapping, shapes: int,
     print(f"On a GPU this would fail: {'; '.join(faults)}." if faults else "On the fast path.", flush=True)
 
 
-def require_fast_run(run: Path, device: str) -> None:
+def require_fast_run(run: Path, device: str, has_kernels: bool = True) -> None:
     record = json.loads((run / "run.json").read_text())
     start = record["starts"][-1]
-    require_fast_path(start["kernels"], start, record["plan"]["shapes"], device)
+    require_fast_path(start["kernels"], start, record["plan"]["shapes"], device, has_kernels)

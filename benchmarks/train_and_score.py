@@ -21,6 +21,7 @@ def main() -> None:
     parser.add_argument("words", nargs="+", metavar="PRESET | key=value")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--max-wer", type=float, help="in percent")
+    parser.add_argument("--no-kernels", action="store_true", help="the preset has no fused kernels to require")
     add_options(parser)
     arguments = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as name:
@@ -30,7 +31,7 @@ def main() -> None:
         descant("train", *arguments.words, *data, "--out", folder / "run", *use_one(device))
         figures = evaluate(folder / "run", test, device)
         print(f"Test set: {json.dumps(figures)}", flush=True)
-        require_fast_run(folder / "run", device)
+        require_fast_run(folder / "run", device, has_kernels=not arguments.no_kernels)
     if arguments.max_wer is not None:
         print(f"Test WER {figures['wer']:.1f}% (target on a GPU: at most {arguments.max_wer:g}%)")
         if device == "cuda" and not figures["wer"] <= arguments.max_wer:

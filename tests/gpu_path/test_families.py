@@ -25,6 +25,7 @@ FAMILIES = {
     "xvector": ("xvector", [*XVECTOR, *CROPS], 1),
     "resnet": ("resnet", [*RESNET, *CROPS], 1),
 }
+WITHOUT_KERNELS = ("xvector", "resnet")
 # To save time: they add layers only, and the other families show that one card takes the same path.
 ONLY_ON_TWO_CARDS = ("jasper-with-lstm", "transformer", "whisper", "xvector", "resnet")
 
@@ -37,7 +38,7 @@ def train_family(family, corpus, folder, gpus, *more):
 
 def train_from_graphs(family, *arguments):
     run = train_family(family, *arguments)
-    assert set(run.start["kernels"].values()) == {"triton"}, run.messages
+    assert set(run.start["kernels"].values()) == (set() if family in WITHOUT_KERNELS else {"triton"}), run.messages
     assert (run.start["graphs"], run.start["optimiser_graphs"]) == (FAMILIES[family][2], 1), run.messages
     run.check_fast_path()
     return run

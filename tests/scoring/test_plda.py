@@ -29,7 +29,7 @@ def voices(counts, dimensions, seed=0):
 
 
 def trials_of(speakers):
-    return draw_trials([Utterance(str(row), f"{row}.wav", speaker=str(name)) for row, name in enumerate(speakers)])
+    return draw_trials([Utterance(str(row), f"{row}.wav", 1.0, speaker=str(name)) for row, name in enumerate(speakers)])
 
 
 @pytest.mark.parametrize("scale", [1, 0.5])

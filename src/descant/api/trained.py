@@ -11,6 +11,7 @@ from descant.api import evaluation
 from descant.data.audio import AudioError
 from descant.inference import alignment, speakers, thresholds, transcription
 from descant.inference.loaded import Audio, LoadedModel, choose_device
+from descant.inference.plda import requested_plda
 from descant.inference.streaming import Session
 from descant.interop.importers.pretrained import imported
 from descant.interop.onnx.folder import export
@@ -86,12 +87,17 @@ class TrainedModel(LoadedModel):
         trials: str | Path | None = None,
         cohort: str | Path | None = None,
         top: int = speakers.COHORT_TOP,
+        *,
+        plda: str | Path | None = None,
+        plda_rank: int | None = None,
+        plda_scale: float | None = None,
     ) -> ScoredTrials:
         """Score a list of trials, or trials drawn from the manifest, embedding each recording once.
 
         Scores are cosines. With a manifest of other speakers as the `cohort`, they are adaptively s-normalised.
+        With a manifest as `plda`, the log-likelihood ratios of a PLDA fitted on it take the place of the cosines.
         """
-        return speakers.score_trials(self, manifest, trials, cohort, top)
+        return speakers.score_trials(self, manifest, trials, cohort, top, requested_plda(plda, plda_rank, plda_scale))
 
     def store_threshold(self, threshold: float) -> None:
         """Make it the model's own, on disk too."""

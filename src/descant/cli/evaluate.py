@@ -47,6 +47,9 @@ def evaluate(
     trials: Trials = None,
     cohort: Annotated[Path | None, Option(help="Other speakers, against whom scores are s-normalised.")] = None,
     top: Annotated[int | None, Option(help="How many of the nearest cohort speakers count. Default: 300.")] = None,
+    plda: Annotated[Path | None, Option(help="Other speakers, on whom PLDA is fitted to score the trials.")] = None,
+    plda_rank: Annotated[int | None, Option(help="Dimensions in which PLDA's speakers differ. Default: 100.")] = None,
+    plda_scale: Annotated[float | None, Option(help="The weight of one recording in PLDA's fit. Default: 1.")] = None,
     scores: Annotated[Path | None, Option(help="Write each trial's score here.")] = None,
     det: Annotated[Path | None, Option(help="Write a DET plot here, as .png, .svg or .pdf.")] = None,
     store_threshold: Annotated[bool, Option("--store-threshold", help="Make `verify` decide at this EER.")] = False,
@@ -61,8 +64,9 @@ def evaluate(
     if det and det.suffix.lower() not in PLOT_SUFFIXES:
         raise DescantError(f"Cannot tell a picture's format from {det}.", f"End it in {' or '.join(PLOT_SUFFIXES)}.")
     sets_threshold = store_threshold or false_accepts is not None
-    if sets_threshold and cohort:
-        raise DescantError("`verify` compares cosines, which --cohort would change.", "Leave out one of the two.")
+    if sets_threshold and (cohort or plda):
+        option = "--cohort" if cohort else "--plda"
+        raise DescantError(f"`verify` compares cosines, which {option} would change.", "Leave out one of the two.")
     from descant.inference import thresholds
     from descant.inference.speakers import COHORT_TOP
     from descant.tasks.abilities import Embeds, Transcribes
@@ -79,25 +83,29 @@ def evaluate(
         "--det": det,
     }
     of_trials["--false-accepts"] = false_accepts
+    of_trials |= {"--plda": plda, "--plda-rank": plda_rank, "--plda-scale": plda_scale}
     of_trials_given = [name for name, value in of_trials.items() if value is not None]
     _refuse_unless(loaded, Embeds, "a speaker model", of_trials_given + ["--store-threshold"] * store_threshold)
     _refuse_unless(loaded, Transcribes, "a recogniser", ["--errors"] * bool(errors))
     if top is not None and not cohort:
         logger.warning("--top has no effect: there is no --cohort.")
-    if errors or not (cohort or scores or det or sets_threshold):
+    if not plda and (plda_rank, plda_scale) != (None, None):
+        raise DescantError("--plda-rank and --plda-scale need --plda.", "Give --plda MANIFEST, or leave them out.")
+    if errors or not (cohort or plda or scores or det or sets_threshold):
         print_figures(loaded.evaluate(manifest, trials, errors=errors, overwrite=overwrite), json)
         return
     from descant.reports.trial_files import write_det_plot, write_scores
     from descant.storage.kinds import DET_PLOT, SCORES
     from descant.storage.outputs import Outputs
 
-    outputs = Outputs(overwrite, files=[trials], manifests=[manifest, cohort], model=loaded.folder)
+    outputs = Outputs(overwrite, files=[trials], manifests=[manifest, cohort, plda], model=loaded.folder)
     for path, kind in (scores, SCORES), (det, DET_PLOT):
         if path:
             outputs.check_file(path, kind)
     if sets_threshold:
         thresholds.check_request(loaded, false_accepts)
-    scored = loaded.score_trials(manifest, trials, cohort, COHORT_TOP if top is None else top)
+    top = COHORT_TOP if top is None else top
+    scored = loaded.score_trials(manifest, trials, cohort, top, plda=plda, plda_rank=plda_rank, plda_scale=plda_scale)
     if scores:
         write_scores(scores, scored)
     if det:

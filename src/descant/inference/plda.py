@@ -39,7 +39,7 @@ def requested_plda(manifest: str | Path | None, rank: int | None, scale: float |
     if manifest:
         return PldaRequest(Path(manifest), RANK if rank is None else rank, SCALE if scale is None else scale)
     if rank is not None or scale is not None:
-        logger.warning("--plda-rank and --plda-scale have no effect: there is no --plda.")
+        raise DescantError("plda_rank and plda_scale need plda.", "Give a manifest as plda, or leave them out.")
     return None
 
 
@@ -66,7 +66,9 @@ def fit_plda(model: LoadedModel, request: PldaRequest, tested: Collection[str]) 
     plda = Plda.fit(embeddings, codes[rows], request.rank, request.scale)
     (dimensions, modelled), rank = plda.basis.shape, plda.loadings.shape[1]
     speakers = len(np.unique(codes[rows]))
-    logger.info("Fitted PLDA of rank %d on %d of %d recordings, of %d speakers.", rank, len(rows), len(index), speakers)
+    logger.info(
+        "Fitted PLDA of rank %d on %d of the %d recordings, from %d speakers.", rank, len(rows), len(index), speakers
+    )
     if modelled < dimensions:
         logger.warning(
             "These recordings let PLDA model only %d of the embedding's %d dimensions, so cosine scores may be better. "

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -18,8 +18,10 @@ from descant.data.index import Index, Utterance
 from descant.data.trials import draw_trials, find_trials
 from descant.errors import DescantError
 from descant.inference.loaded import Audio, LoadedModel, open_file
+from descant.inference.plda import PldaRequest, fit_plda
 from descant.messages import counted, list_some
 from descant.scoring.detection import Tradeoff, check_both_kinds
+from descant.scoring.plda import mean_embedding
 from descant.scoring.reliability import one_session_each, too_few_trials
 from descant.scoring.similarity import cosine_scores, normalised_scores, unit, voiceprint, voiceprints
 from descant.scoring.trials import ScoredTrials
@@ -109,18 +111,22 @@ def score_trials(
     trials: str | Path | None,
     cohort: str | Path | None,
     top: int,
+    plda: PldaRequest | None = None,
 ) -> ScoredTrials:
     task, utterances = _embedder(model), list(Index.open(Path(manifest)))
     found = find_trials(Path(trials), utterances) if trials else draw_trials(utterances)
     check_both_kinds(found.is_target)
     # Before the trials' recordings are embedded, so that a fault in the cohort does not wait for that.
-    others = _embed_cohort(model, Path(cohort), top) if cohort else None
+    others = _embed_cohort(model, Path(cohort), top, mean_embedding if plda else voiceprint) if cohort else None
     rows = found.rows
+    fitted = fit_plda(model, plda, {utterances[row].speaker for row in rows}) if plda else None
     embeddings = dict(zip(rows, model.predict_all([utterances[row] for row in rows], manifest), strict=True))
     if silent := [repr(utterances[row].id) for row, embedding in embeddings.items() if not embedding.any()]:
-        logger.warning("Silence has a cosine of 0 with every recording. These are silent: %s.", list_some(silent, 5))
+        logger.warning("Silence matches no recording. These are silent: %s.", list_some(silent, 5))
     vectors = voiceprints(found, embeddings)
-    if others is None:
+    if fitted:
+        scores = fitted.trial_scores(found, embeddings, others, top)
+    elif others is None:
         scores = cosine_scores(vectors, found.pairs)
     else:
         scores = normalised_scores(vectors, found.pairs, others, top)
@@ -128,7 +134,7 @@ def score_trials(
     scored = ScoredTrials(
         found, scores, tradeoff, task.figures(tradeoff, len(scores)), too_few_trials(found, utterances)
     )
-    _report(model, scored, utterances, are_cosines=others is None)
+    _report(model, scored, utterances, are_cosines=not (cohort or plda))
     return scored
 
 
@@ -142,7 +148,9 @@ def _report(model: LoadedModel, scored: ScoredTrials, utterances: Sequence[Utter
         logger.info("The model's threshold of %.4f gives %.2f%% false accepts and %.2f%% misses.", threshold, *rates)
 
 
-def _embed_cohort(model: LoadedModel, manifest: Path, top: int) -> np.ndarray:
+def _embed_cohort(
+    model: LoadedModel, manifest: Path, top: int, combine: Callable[[list[np.ndarray]], np.ndarray]
+) -> np.ndarray:
     """One vector for each speaker, and one for each utterance that has none."""
     index, groups = Index.open(manifest), defaultdict(list)
     names, codes = index.speakers()
@@ -157,7 +165,7 @@ def _embed_cohort(model: LoadedModel, manifest: Path, top: int) -> np.ndarray:
         logger.info("The cohort has %d speakers, fewer than the top %d, so all of them count.", len(groups), top)
     chosen = [rows[:: math.ceil(len(rows) / COHORT_RECORDINGS)] for rows in groups.values()]
     embeddings = iter(model.predict_all([index[row] for rows in chosen for row in rows], manifest))
-    return np.stack([voiceprint([next(embeddings) for _ in rows]) for rows in chosen])
+    return np.stack([combine([next(embeddings) for _ in rows]) for rows in chosen])
 
 
 def _embedder(model: LoadedModel) -> Embeds:
