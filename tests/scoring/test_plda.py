@@ -29,7 +29,8 @@ def voices(counts, dimensions, seed=0):
 
 
 def trials_of(speakers):
-    return draw_trials([Utterance(str(row), f"{row}.wav", 1.0, speaker=str(name)) for row, name in enumerate(speakers)])
+    named = enumerate(map(str, speakers))
+    return draw_trials([Utterance(id=str(row), source=f"{row}.wav", duration=1, speaker=name) for row, name in named])
 
 
 @pytest.mark.parametrize("scale", [1, 0.5])
