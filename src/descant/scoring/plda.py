@@ -67,7 +67,8 @@ class Plda:
         if cohort is not None:
             scores = s_norm(scores, trials.pairs, left, self.sides(cohort)[1], top)
         # Two silent recordings would otherwise be a perfect match.
-        return np.where(vectors.any(1)[trials.pairs].all(1), scores, scores.min())
+        has_voice = np.count_nonzero(vectors, axis=1) > 0
+        return np.where(has_voice[trials.pairs].all(1), scores, scores.min())
 
     def sides(self, embeddings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Two arrays (E, R + 2). A row of the first times a row of the second is that pair's log-likelihood ratio."""
