@@ -61,7 +61,7 @@ def test_a_family_trains_from_graphs_validates_and_decodes(family, gpus, corpus,
     assert set(run.per_card("nccl")) == (set(gpus) if len(gpus) > 1 else set())
     assert run.steps_with("timed convolution") == {START_UP}
     # Validation, which is part of the last step, may be the first to use a kernel in float32.
-    assert run.steps_with("compilation") - {LAST_STEP} == {START_UP}
+    assert run.steps_with("compilation") - {LAST_STEP} == (set() if family in WITHOUT_KERNELS else {START_UP})
     assert run.used["devices"] == ["cuda:0"]
     on_cpu, audio = descant.load(run.out, device="cpu", trust_task=True), corpus / "dev-0.wav"
     if family in ("ecapa", "xvector", "resnet"):
