@@ -9,6 +9,7 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from descant.tasks.language_model import LanguageModelSettings
 from descant.tasks.recognition import RecognitionSettings
 from descant.tasks.speaker import SpeakerSettings
 from descant.tasks.task import TaskSettings
@@ -45,6 +46,7 @@ def current_page() -> str:
     lines = list(chapter("Of every task", common))
     for title, kind in {"Of recognition": RecognitionSettings, "Of speakers": SpeakerSettings}.items():
         lines += chapter(title, [row for row in rows(kind) if row not in common])
+    lines += chapter("Of language models", [row for row in rows(LanguageModelSettings) if row[0] == "model"])
     return PAGE.read_text("utf-8").partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
 
 

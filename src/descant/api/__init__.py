@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from descant import recipes
 from descant.api.labelling import label as label
+from descant.api.language_model import check_init, with_recognisers_text
 from descant.cluster.devices import DeviceRequest, parse_gpus
 from descant.cluster.launch import before_launch, launch
 from descant.errors import DescantError
@@ -83,7 +84,7 @@ def train(
         if trials is not None:
             scoring = {"scoring": {"trials": _checked("trials", trials)}}
             overrides = recipes.merge(recipes.parse_overrides(overrides), scoring)
-        arguments |= _resolve(recipe, overrides, run, arguments["init"])
+        arguments |= _resolve(recipe, overrides, run, arguments["init"], named)
         if trials is not None and arguments["recipe"].get("task", "recognition") == "recognition":
             raise DescantError("--trials does not apply to a recogniser.", "Leave it out, or train a speaker model.")
     with messages_at(callers_level()):
@@ -109,7 +110,7 @@ def _checked(option: str, given: PathLike | TrainedRun) -> str:
     return str(path)
 
 
-def _resolve(recipe: PathLike, overrides: Overrides, run: RunFolder, init: str | None) -> dict[str, Any]:
+def _resolve(recipe: PathLike, overrides: Overrides, run: RunFolder, init: str | None, named: Path | None = None) -> dict[str, Any]:
     """The recipe's values, what to warn of, and the command that a new run records."""
     if Checkpoints(run).steps() and run.record.is_file() and run.read_record()["format"] == 1:
         init = None
@@ -120,8 +121,12 @@ def _resolve(recipe: PathLike, overrides: Overrides, run: RunFolder, init: str |
             f"The recipe {recipe} fine-tunes a pretrained model, and none was given.",
             f"Add --init {layers.starts_from}, or another model of its kind.",
         )
+    values = layers.values(stored, beginning)
+    if not beginning:  # A run that is resumed has its own copy of the tokens, so the recogniser may be gone.
+        check_init(values, stored, named)
+        values = with_recognisers_text(values, layers.command().given)
     return {
-        "recipe": layers.values(stored, beginning),
+        "recipe": values,
         "given": list(layers.given()),
         # A run that is resumed can no longer take them up.
         "missing_recordings": {} if beginning else layers.missing_recordings(),

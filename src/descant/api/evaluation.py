@@ -6,6 +6,7 @@ from pathlib import Path
 from descant.data.index import Index, Utterance
 from descant.inference import speakers, transcription
 from descant.inference.loaded import LoadedModel
+from descant.inference.text_scoring import evaluate_text
 from descant.reports.transcript_errors import write_error_report
 from descant.scoring.error_rates import ErrorCounts, count_errors
 from descant.scoring.references import check_references, rates_if_normalised
@@ -24,6 +25,8 @@ def evaluate(
         Outputs(overwrite, manifests=[manifest], model=model.folder).check_file(Path(errors), ERROR_REPORT)
     if trials or isinstance(model.task, Embeds):
         return speakers.score_trials(model, manifest, trials, None, speakers.COHORT_TOP).figures
+    if not model.task.reads_audio:
+        return evaluate_text(model.task, Path(manifest), model.device)
     utterances = read_references(model, manifest)
     predictions = model.predict_all(utterances, manifest)
     if errors and tokenizer:

@@ -12,12 +12,13 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from descant import recipes
 from descant.api import PathLike, as_paths
+from descant.api.language_model import with_recognisers_text
 from descant.errors import DescantError
 from descant.tasks.task import Task
-from descant.training.corpus import Corpus
 from descant.training.manifests import RunData, open_parts, weighted
 from descant.training.recipe import Recipe, warn_of_missing_recordings
 from descant.training.sources import check_sources
+from descant.training.text_corpus import corpus_of
 
 UNWEIGHED_BYTES = 2**30
 
@@ -34,16 +35,16 @@ def plan(
     It plans for all of the data, as a run with a dev manifest does.
     """
     layers = recipes.Layers.read(recipe, overrides)
-    checked = Recipe.check(layers.values(), f"the recipe {recipe}")
+    checked = Recipe.check(with_recognisers_text(layers.values(), layers.command().given), f"the recipe {recipe}")
     checked.warn_of_unused(*layers.given())
     warn_of_missing_recordings(layers.missing_recordings())
-    parts = open_parts([Path(path) for path in as_paths(train)], weights)
+    parts = open_parts([Path(path) for path in as_paths(train)], weights, checked.task_type.reads_audio)
     check_sources(checked.text, parts, (), weights)
     index, notes = weighted(parts, weights)
     with tempfile.TemporaryDirectory() as folder:
         checked.task_type.prepare(checked.task, index, Path(folder))
         task = _build_task(checked, Path(folder))
-    corpus = Corpus(checked, task, RunData(index, None, None, None, notes=tuple(notes)), task.sizes(index))
+    corpus = corpus_of(checked, task, RunData(index, None, None, None, notes=tuple(notes)), task.sizes(index))
     corpus.announce()
     corpus.warn_of_stated_epochs(layers.command().given)
     return corpus.summary()

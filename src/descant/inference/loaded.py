@@ -25,6 +25,7 @@ from descant.models.layers.int8 import use_int8
 from descant.settings import flatten
 from descant.storage.checkpoints import find_model
 from descant.storage.model_folder import StoredModel
+from descant.tasks.abilities import ModelsText
 from descant.tasks.task import BUILT_IN_TASKS
 from descant.text.normalisation import NORMALISATION_SETTINGS
 
@@ -97,6 +98,11 @@ class LoadedModel:
     def offering(self, ability: type[Ability], called: str) -> Ability:
         """The task, if it has this ability."""
         if not isinstance(self.task, ability):
+            if isinstance(self.task, ModelsText):
+                raise DescantError(
+                    f"This is a language model, not {called}.",
+                    "To decode with it, give a recogniser as the model, and this one as --lm.",
+                )
             raise DescantError(
                 f"This is a {type(self.task).__name__} model, not {called}.",
                 "`transcribe` takes recognisers, `embed` and `verify` take speaker models, and `evaluate` takes any.",

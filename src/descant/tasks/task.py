@@ -20,9 +20,13 @@ from descant.kernels.agreement import KernelCheck
 from descant.settings import Settings
 from descant.user_code import import_class, names_a_class
 
-BUILT_IN_TASKS = {"recognition": "descant.tasks.recognition:Recognition", "speaker": "descant.tasks.speaker:Speaker"}
+BUILT_IN_TASKS = {
+    "recognition": "descant.tasks.recognition:Recognition",
+    "speaker": "descant.tasks.speaker:Speaker",
+    "language_model": "descant.tasks.language_model:LanguageModel",
+}
 # A task need not subclass `Task`, and one that lacks these gets their defaults.
-OPTIONAL_MEMBERS = ("hold_out", "kernel_checks", "lacks", "widest_frames")
+OPTIONAL_MEMBERS = ("hold_out", "kernel_checks", "lacks", "reads_audio", "widest_frames")
 
 
 class TaskSettings(Settings):
@@ -76,6 +80,8 @@ class Task(Protocol):
     """
 
     settings_type: ClassVar[type[TaskSettings]] = TaskSettings
+    reads_audio: ClassVar[bool] = True
+    """If not, the data is text: a row is a sentence, and a batch holds only its `targets`."""
     model: nn.Module
 
     vocabulary: str = ""
@@ -156,7 +162,7 @@ def find_task(name: str) -> type[Task]:
     if not names_a_class(target):
         raise DescantError(
             f"{name!r} names no task that other processes could import.",
-            f"Set `task` to {' or '.join(BUILT_IN_TASKS)}, or to package.module:Class.",
+            f"Set `task` to {', '.join(BUILT_IN_TASKS)}, or to package.module:Class.",
         )
     found = import_class(target, "task")
     missing = [member for member in vars(Task) if not member.startswith("_") and not hasattr(found, member)]

@@ -24,9 +24,19 @@ NAMED_EXCLUSIONS = 10
 
 
 class Corpus:
+    size_setting = "batch.seconds"
+    loader_type: type[Loader] = Loader
+    throughput_key, throughput_unit = "audio_seconds_per_second", "audio s/s"
+
     def __init__(self, recipe: Recipe, task: Task, manifests: RunData, sizes: np.ndarray) -> None:
         self._recipe, self._task, self._manifests, self._sizes = recipe, task, manifests, sizes
         self.index = manifests.train
+        self._plan()
+        self.total_steps = recipe.trainer.train.total_steps(self.epoch_steps)
+
+    def _plan(self) -> None:
+        recipe, task, sizes = self._recipe, self._task, self._sizes
+        self.lengths, self.sample_rate = self.index.durations, recipe.task.features.sample_rate
         crops = recipe.trainer.batch.crop_seconds is not None
         if crops and sizes[:, 0].max() > 1:
             raise DescantError("Crops would cut the audio away from its transcript.", "Set batch.crop_seconds=null.")
@@ -46,7 +56,6 @@ class Corpus:
         of_an_epoch = self.planner if counted.all() else plan(durations[counted], sizes[counted], speeds=speeds)
         self.epoch_steps = of_an_epoch.steps_per_epoch
         """What lengths and schedules count in. It is less than the planner's pass if that holds copies."""
-        self.total_steps = recipe.trainer.train.total_steps(self.epoch_steps)
 
     def epochs_before(self, step: int) -> int:
         """Those that are finished when this step, counted from 1, begins."""
@@ -54,7 +63,7 @@ class Corpus:
 
     def loader(self, pin_memory: bool, cores: int = 1) -> Loader:
         augment, noise, rooms = self._recipe.task.augment, self._manifests.noise, self._manifests.rooms
-        return Loader(
+        return self.loader_type(
             self.index,
             self.planner,
             self._recipe.trainer.loader,

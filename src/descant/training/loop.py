@@ -18,6 +18,7 @@ from descant.data.utterance import Utterance
 from descant.device_errors import is_cuda_error, is_out_of_memory
 from descant.errors import DescantError
 from descant.inference.prediction import BATCH_SECONDS, DoesNotFit, batch_rows, predict
+from descant.inference.text_scoring import predict_text
 from descant.tasks.task import Progress, Score
 from descant.training.logs.reporter import Reporter
 from descant.training.nonfinite.failure import explain_failure
@@ -144,6 +145,9 @@ class Loop:
         if state.validations_since_best >= (self._settings.train.early_stop or math.inf):
             state.stopped_early = True
             logger.info("Stopping early: nothing has been better than step %s.", state.best_step)
+        elif self._settings.train.keep_best and state.step == state.total_steps and state.validations_since_best:
+            state.stopped_early = True
+            logger.info("The weights of step %s are kept, as they validated best.", state.best_step)
         return is_best
 
     def _score(self, dev: Index, unreadable_before: list[str]) -> Score:
@@ -195,6 +199,8 @@ class Loop:
 
         def attempt() -> dict[int, Any]:
             with run.learner.delivered_weights(), untimed_convolutions():
+                if not run.model.task.reads_audio:
+                    return predict_text(run.model.task, utterances, device, slice(group.rank, None, group.size))
                 return dict(predict(run.model.task, utterances, share, rate, device, seed, longest_seconds=longest))
 
         with pulse.on_device(group.card is not None):

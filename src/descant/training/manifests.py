@@ -12,7 +12,9 @@ import numpy as np
 
 from descant import seeding
 from descant.data.index import Index
+from descant.data.index.text import open_text
 from descant.errors import DescantError
+from descant.inference.text_scoring import open_scored_text
 from descant.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
@@ -37,7 +39,9 @@ class GivenData:
     def open(
         cls, recipe: Recipe, train: Path | Sequence[Path], dev: Sequence[Path], weights: Sequence[float]
     ) -> "GivenData":
-        parts, dev_sets = open_parts(train, weights), {str(path): Index.open(path) for path in dev}
+        reads_audio = recipe.task_type.reads_audio
+        parts = open_parts(train, weights, reads_audio)
+        dev_sets = {str(path): Index.open(path) if reads_audio else open_scored_text(path) for path in dev}
         if len(dev_sets) > 1 and getattr(getattr(recipe.task, "scoring", None), "trials", None):
             raise DescantError("A list of trials belongs to one set of data.", "Give one --dev, or no --trials.")
         noise, rooms = (
@@ -59,7 +63,7 @@ class GivenData:
 
     def with_raw_names(self) -> "GivenData":
         def reopen(index: Index) -> Index:
-            return Index.open(index.path, raw_names=True)
+            return Index.open(index.path, raw_names=True) if index.has_audio else index
 
         dev = {name: reopen(index) for name, index in self.dev.items()}
         noise, rooms = (reopen(index) if index else None for index in (self.noise, self.rooms))
@@ -120,10 +124,10 @@ class RunData:
 
     @staticmethod
     def describe(index: Index | None) -> str:
-        return f"{len(index):,} utterances with fingerprint {index.fingerprint[:12]}" if index else "none"
+        return f"{len(index):,} {index.rows_called} with fingerprint {index.fingerprint[:12]}" if index else "none"
 
 
-def open_parts(train: Path | Sequence[Path], weights: Sequence[float]) -> list[Index]:
+def open_parts(train: Path | Sequence[Path], weights: Sequence[float], reads_audio: bool = True) -> list[Index]:
     paths = [train] if isinstance(train, Path) else train
     usable = all(0 < weight < math.inf and weight <= MAX_WEIGHT_RATIO * min(weights) for weight in weights)
     if weights and (len(weights) != len(paths) or not usable):
@@ -131,7 +135,7 @@ def open_parts(train: Path | Sequence[Path], weights: Sequence[float]) -> list[I
             f"The weights {', '.join(f'{weight:g}' for weight in weights)} do not suit {len(paths)} manifest(s).",
             f"Give one number above 0 for each --train, none over {MAX_WEIGHT_RATIO} times another.",
         )
-    return [Index.open(path) for path in paths]
+    return [Index.open(path) if reads_audio else open_text(path) for path in paths]
 
 
 def weighted(
@@ -145,17 +149,18 @@ def weighted(
     joined = Index.join(parts)
     passes = [weight / min(weights) for weight in weights] or [1.0] * len(parts)
     if sum(each * len(part) for each, part in zip(passes, parts, strict=True)) > MAX_WEIGHTED_ROWS:
-        raise DescantError(f"An epoch would hold over {MAX_WEIGHTED_ROWS:,} utterances.", "Give more even --weights.")
+        raise DescantError(f"An epoch would hold over {MAX_WEIGHTED_ROWS:,} {joined.rows_called}.", "Give less data, or more even --weights.")
     counts = [np.diff((np.arange(len(part) + 1) * each).round()) for each, part in zip(passes, parts, strict=True)]
     repeats = np.concatenate(counts).astype(np.int32)
     repeats[np.asarray(without, int)] = 0
     index = joined if (repeats == 1).all() else joined.subset(np.arange(len(joined)).repeat(repeats))
     if len(parts) == 1:
         return index, []
-    seconds = np.add.reduceat(joined.durations * repeats, np.cumsum([0, *map(len, parts[:-1])]))
+    amounts, of_what = (joined.durations * repeats, "audio") if joined.has_audio else (repeats, "sentences")
+    totals = np.add.reduceat(amounts, np.cumsum([0, *map(len, parts[:-1])]))
     return index, [
-        f"{part.path}: {each:.3g} time(s) an epoch, {100 * own / max(seconds.sum(), 1e-9):.0f}% of the audio."
-        for part, each, own in zip(parts, passes, seconds, strict=True)
+        f"{part.path}: {each:.3g} time(s) an epoch, {100 * own / max(totals.sum(), 1e-9):.0f}% of the {of_what}."
+        for part, each, own in zip(parts, passes, totals, strict=True)
     ]
 
 
@@ -163,7 +168,8 @@ def _describe_hold_out(held_out: Index | None, dev: Index | None, share: float) 
     if held_out is None:
         why = "nothing can be held out of this data, so " if share else ""
         return [] if dev else [f"Without --dev, {why}nothing is validated."]
-    size = f"{len(held_out):,} utterances ({held_out.durations.sum() / 60:.1f} minutes)"
+    size = f"{len(held_out):,} {held_out.rows_called}"
+    size += f" ({held_out.durations.sum() / 60:.1f} minutes)" if held_out.has_audio else ""
     if dev:
         return [f"{size} are left out of training, as they overlap the dev data; held_out.jsonl lists them."]
     return [f"Without --dev, {size} are held out for validation; held_out.jsonl lists them (train.hold_out)."]

@@ -77,6 +77,8 @@ class TrainSettings(Settings):
     """Share of the training data that is validated on if there is no dev data; 0 holds nothing out."""
     early_stop: int | None = Field(None, ge=1)
     """End the run, with its best weights, after this many validations in a row without improvement."""
+    keep_best: bool = False
+    """Deliver the weights that validated best, also if the run reaches its last step."""
     patience: int = Field(10, ge=1)
     """Stop and explain after this many steps in a row with non-finite values."""
     stall_seconds: float = Field(DEFAULT_STALL_SECONDS, ge=1)
@@ -136,6 +138,8 @@ class Recipe:
         return text if isinstance(text := getattr(self.task, "text", None), TextSettings) else None
 
     def with_batch_seconds(self, seconds: float) -> "Recipe":
+        if not self.task_type.reads_audio:
+            return self
         batch = self.trainer.batch.model_copy(update={"seconds": seconds})
         return replace(self, trainer=self.trainer.model_copy(update={"batch": batch}))
 
@@ -188,7 +192,14 @@ class Recipe:
 
         around = [f"augment.{name}" for name in _SURROUNDINGS]
         of_recognisers = unused_unless(self.surroundings(), around, "it applies with task=recognition")
-        return unused_settings(self.trainer) | unused_settings(self.task, trusted) | of_recognisers
+        of_audio = [f"batch.{name}" for name in ("seconds", "min_duration", "max_duration", "crop_seconds")]
+        of_audio += ["loader.cache_mb", "train.count_copies", "train.max_unreadable"]
+        of_other_data = (
+            {"batch.tokens": "it applies to a language model; set batch.seconds"}
+            if self.task_type.reads_audio
+            else dict.fromkeys(of_audio, "it applies to audio; batch.tokens sets the size of a batch of text")
+        )
+        return unused_settings(self.trainer) | unused_settings(self.task, trusted) | of_recognisers | of_other_data
 
     def warn_of_unused(self, stated: Collection[str], listed: Collection[str]) -> None:
         """The user `stated` some settings. Those that a file merely `listed` count only if they are not the default."""

@@ -21,13 +21,16 @@ def check_sources(
 ) -> None:
     if len(weights) == 1 and weights[0] != 1:
         logger.warning("--weights has no effect: they are relative, and there is one --train. Set train.epochs.")
-    for fault in _faults(text, train, dev) if text else ():
+    for fault in _faults(text, train, list(dev)) if text else ():
         if not resuming:
             raise fault
         logger.warning("%s", fault.problem)
 
 
-def _faults(text: TextSettings, train: Sequence[Index], dev: Iterable[Index]) -> Iterator[DescantError]:
+def _faults(text: TextSettings, train: Sequence[Index], dev: Sequence[Index]) -> Iterator[DescantError]:
+    for part in (*train, *dev):
+        if not part.has_audio and not _has_transcripts(part, text):
+            yield DescantError(f"No text is left in {part.path} after normalisation.", "Check the text.* settings.")
     for part in train:
         if not _has_transcripts(part, text):
             yield DescantError(

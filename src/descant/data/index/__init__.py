@@ -113,6 +113,22 @@ class Index:
             for values in zip(*(column.to_pylist() for column in columns), strict=True):
                 yield Utterance(**dict(zip(NAMES, values, strict=True)))
 
+    def cells(self, name: str, rows: Iterable[int]) -> list:
+        """One field of these rows, which is far quicker than indexing."""
+        column = NAMES.index(name)
+        found = [self._chunks[row // _CHUNK_ROWS][column][row % _CHUNK_ROWS].as_py() for row in rows]
+        self._release_pages()
+        return found
+
+    @cached_property
+    def has_audio(self) -> bool:
+        """False for the sentences of `open_text`."""
+        return not len(self) or bool(self[0].source)
+
+    @property
+    def rows_called(self) -> str:
+        return "utterances" if self.has_audio else "sentences"
+
     @cached_property
     def durations(self) -> np.ndarray:
         """Seconds, float64, by row. 0 where the manifest gives none and the file's header cannot be read."""

@@ -34,6 +34,8 @@ _VARIED_SLOTS = 4
 class BatchSettings(Settings):
     seconds: Annotated[float, Field(gt=0, le=1e6)] | Literal["auto"] = 1000.0
     """Padded audio in one micro-batch, which must fit one device; "auto" finds what fits."""
+    tokens: int = Field(2000, ge=16, le=1_000_000)
+    """For a language model, in place of `seconds`: padded tokens in one micro-batch."""
     per_step: int = Field(4, ge=1, le=65536)
     """Micro-batches in one step. Speed grows with the number of devices up to this."""
     max_shapes: int = Field(24, ge=1, le=256)

@@ -20,10 +20,12 @@ from descant.interop.onnx.checks import (
 )
 from descant.interop.onnx.graphs import FLOAT_SUFFIX, INT8_SUFFIX, RUNTIME_ERRORS, Graph, write_int8
 from descant.interop.onnx.heads import HeadExport, head_export
+from descant.interop.onnx.language_model import check_language_model, language_model_graphs
 from descant.interop.onnx.recognisers import recogniser_graphs
 from descant.interop.onnx.speakers import is_exact_in_sherpa, speaker_graphs
 from descant.interop.onnx.whisper import WhisperExport
 from descant.interop.onnx.zipformer import closing_silence, streams
+from descant.tasks.language_model import LanguageModel
 from descant.tasks.recognition import Recognition
 from descant.tasks.speaker import Speaker
 from descant.text.sherpa import sherpa_difference, sherpa_pieces
@@ -91,9 +93,19 @@ def export_speaker(task: Speaker, folder: Path, int8: bool, recordings: Recordin
         )
 
 
+def export_language_model(task: LanguageModel, folder: Path, int8: bool, recordings: Recordings) -> None:
+    for suffix in _write(language_model_graphs(task.model), folder, int8):
+        check_language_model(task.model, folder, suffix, TOLERANCE[suffix])
+    logger.info(
+        "In sherpa-onnx, give lm-offline.onnx to an OfflineRecognizer, or lm-streaming.onnx to an OnlineRecognizer: "
+        'from_transducer(..., decoding_method="modified_beam_search", lm=FILE, lm_scale=0.3).'
+    )
+
+
 EXPORTERS: dict[type, Callable[[Any, Path, bool, Recordings], None]] = {
     Recognition: export_recogniser,
     Speaker: export_speaker,
+    LanguageModel: export_language_model,
 }
 """By the class of a task, or one that it inherits from."""
 

@@ -51,8 +51,8 @@ class Journal:
         with explain_write_errors(self._board.path):
             self._board.write(step, {name.replace(".", "/"): value for name, value in scalars.items()})
 
-    def show(self, step: int, loss: float, audio_seconds_per_second: float) -> None:
-        description = f"loss {loss:.3f}  {audio_seconds_per_second:,.0f} audio s/s"
+    def show(self, step: int, loss: float, throughput: float, unit: str) -> None:
+        description = f"loss {loss:.3f}  {throughput:,.0f} {unit}"
         self._bar.update(self._task, completed=step, description=description)
 
     def close(self) -> None:

@@ -4,14 +4,16 @@ import time
 from typing import Any
 
 from descant.cluster.group import Group
-from descant.data.index import Index
 from descant.data.plan import Step
 from descant.data.plan.crops import Crops
+from descant.training.corpus import Corpus
 
 
 class Meter:
-    def __init__(self, index: Index, sample_rate: int) -> None:
-        self._durations, self._sample_rate = index.durations, sample_rate
+    """Of a corpus of text, the seconds of audio are tokens."""
+
+    def __init__(self, corpus: Corpus) -> None:
+        self._durations, self._sample_rate, self._key = corpus.lengths, corpus.sample_rate, corpus.throughput_key
         self._restart()
 
     def count(self, planned: Step, waited_seconds: float) -> None:
@@ -33,7 +35,7 @@ class Meter:
         """The figures since the last call. All ranks must call it."""
         elapsed = time.perf_counter() - self._began
         figures = {
-            "audio_seconds_per_second": self._audio_seconds / elapsed,
+            self._key: self._audio_seconds / elapsed,
             "step_seconds": elapsed / self._steps,
             "padding_percent": max(0.0, 100 * (1 - self._audio_seconds / self._padded_seconds)),
             "waiting_percent": group.gather(round(100 * self._waited_seconds / elapsed, 1)),

@@ -29,7 +29,7 @@ class Reporter:
     def __init__(self, run: Run) -> None:
         self._run, self._state = run, run.state
         self._journal = Journal(run.folder, run.state.step, run.state.total_steps) if run.group.leads else None
-        self._meter = Meter(run.corpus.index, run.recipe.task.features.sample_rate)
+        self._meter = Meter(run.corpus)
         self._first_step = run.state.step + 1
         self._warned: set[str] = set()
         self.write_failure: RunFailure | None = None
@@ -41,7 +41,8 @@ class Reporter:
             logger.warning("Step %d is skipped on all ranks: its loss or gradient is not finite.", self._state.step)
             self._write(skipped="non-finite loss or gradient", loss_scale=outcome.loss_scale)
         elif self._journal:
-            self._journal.show(self._state.step, outcome.loss, self._meter.audio_seconds_per_second)
+            unit = self._run.corpus.throughput_unit
+            self._journal.show(self._state.step, outcome.loss, self._meter.audio_seconds_per_second, unit)
 
     def log(self, planned: Step, batches: Sequence[Batch | None], outcome: Outcome, lr: float) -> None:
         run, state = self._run, self._state
@@ -68,11 +69,12 @@ class Reporter:
         left = timedelta(seconds=round((state.total_steps - state.step) * figures["step_seconds"]))
         logger.info(
             f"step {state.step}/{state.total_steps}  epoch {epoch}  loss {outcome.loss:.4f}  lr {lr:.3g}  "
-            f"{figures['audio_seconds_per_second']:,.0f} audio s/s  padding {figures['padding_percent']:.0f}%  "
+            f"{figures[run.corpus.throughput_key]:,.0f} {run.corpus.throughput_unit}  "
+            f"padding {figures['padding_percent']:.0f}%  "
             f"waiting {waiting[slowest]:.0f}% (rank {slowest})  {left} left"
         )
         # The first step always waits, since nothing could be read ahead of it.
-        if waiting[slowest] > SLOW_READER_PERCENT and state.step > self._first_step:
+        if waiting[slowest] > SLOW_READER_PERCENT and state.step > self._first_step and run.corpus.index.has_audio:
             self._warn_once(
                 f"reader {slowest}",
                 f"Rank {slowest} on {run.group.hosts[slowest]} spends {waiting[slowest]:.0f}% of its time waiting for "

@@ -94,7 +94,8 @@ def _by_rows(
     if weights != _relative(request) and earlier.keys() == now.keys():
         raise cannot_resume(folder, [f"  --weights: was {weights}, is now {_relative(request)}"])
     if earlier.keys() != now.keys() or any(len(earlier[role]) != len(now[role]) for role in now if role != "--dev"):
-        sizes = [{role: f"{len(rows):,} utterances" for role, rows in each.items()} for each in (earlier, now)]
+        called = data.train.rows_called
+        sizes = [{role: f"{len(rows):,} {called}" for role, rows in each.items()} for each in (earlier, now)]
         lines = [
             f"  {role}: was {sizes[0].get(role, 'not given')}, is now {sizes[1].get(role, 'not given')}"
             for role in sizes[0] | sizes[1]
@@ -115,7 +116,8 @@ def _by_rows(
         unmeasured = (old["span"][:, 1] == 0) != (new["span"][:, 1] == 0)
         other_audio = (old["playback"] != new["playback"]) | ((old["span"] != new["span"]).any(1) & ~unmeasured)
         other_labels = old["labels"] != new["labels"]
-        for what, rows in ("transcript or speaker", other_labels), ("stretch of audio", other_audio):
+        labels = "transcript or speaker" if index.has_audio else "text"
+        for what, rows in (labels, other_labels), ("stretch of audio", other_audio):
             if rows.any():
                 lines.append(f"  {role}: another {what} {_named(index, np.flatnonzero(rows))}")
         changed = other_audio | other_labels
@@ -136,7 +138,7 @@ def _by_rows(
 
 def _other_recordings(index: Index, old: np.ndarray, new: np.ndarray) -> str | None:
     if len(old) != len(new):
-        return f"was {len(old):,} utterances, is now {len(new):,}"
+        return f"was {len(old):,} {index.rows_called}, is now {len(new):,}"
     others = np.flatnonzero((old["id"] != new["id"]) & (old["name"] != new["name"]))
     return f"other recordings, or another order, {_named(index, others)}" if len(others) else None
 
@@ -151,7 +153,7 @@ def _with_earlier_ids(index: Index, old: np.ndarray, first_id: str) -> Index:
 
 def _unpaired(given: GivenData) -> np.ndarray:
     stems: set[int] = set()
-    for index in given.by_role().values():
+    for index in (each for each in given.by_role().values() if each.has_audio):
         # Opened again, since a resumed run's index may be an edited one, which knows nothing of folders.
         if index.path.is_dir() and (held := {_stem(index, file) for file in Index.open(index.path).folder_entries()}):
             stems |= held - {_stem(index, each.source) for each in index}
@@ -199,7 +201,7 @@ def _as_it_was(request: Request, state: RunState, given: GivenData) -> Resumed |
     """The run's lists suggest what the data was, and its fingerprints confirm a guess."""
     folder = request.folder
     excluded, held_out = _read_lines(folder.excluded), _read_lines(folder.held_out)
-    unmeasured = {line["id"] for line in excluded if not line["duration"]}
+    unmeasured = {line["id"] for line in excluded if line.get("duration") == 0}
     worst = [row for line in _read_lines(folder.worst) for row in line["utterances"]]
     old_ids = [rows[0]["id"] for rows in (held_out, excluded, worst) if rows and "id" in rows[0]]
     for old, new in _possible_moves(request, given, old_ids):

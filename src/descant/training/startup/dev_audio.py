@@ -14,7 +14,7 @@ SAMPLED_UTTERANCES = 32
 def try_dev_audio(run: Run) -> None:
     """Opens a few recordings of each --dev, and all of them if one of those fails."""
     for index in run.dev.values():
-        if index is not run.corpus.held_out():
+        if index.has_audio and index is not run.corpus.held_out():
             pulse.beat("trying the dev audio")
             _try(index, run.unreadable_allowance)
 

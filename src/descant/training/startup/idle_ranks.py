@@ -5,6 +5,7 @@ import math
 
 from descant.data.plan import Planner
 from descant.data.plan.crops import MIN_ROWS, CropPlanner
+from descant.data.plan.text import TextPlanner
 
 logger = logging.getLogger(__name__)
 
@@ -22,10 +23,8 @@ def warn_of_idle_ranks(planner: Planner | CropPlanner, ranks: int, sample_rate: 
     if enough < ranks:
         words.append(f"It would be as fast on {enough}.")
     if seconds := _smaller_micro_batch(planner, per_step / suits, sample_rate):
-        words.append(
-            f"In a new run, batch.per_step={suits} batch.seconds={seconds:g} keeps them busy, "
-            "and keeps the size of a step."
-        )
+        size = f"batch.tokens={seconds:.0f}" if isinstance(planner, TextPlanner) else f"batch.seconds={seconds:g}"
+        words.append(f"In a new run, batch.per_step={suits} {size} keeps them busy, and keeps the size of a step.")
     else:
         words.append(f"A step of this size cannot be cut into {suits} micro-batches.")
     logger.warning("%s", " ".join(words))

@@ -68,7 +68,7 @@ class MemoryCheck:
 
     def __init__(self, learner: Learner, recipe: Recipe, corpus: Corpus, next_step: int, place: str) -> None:
         self._learner, self._corpus, self._place = learner, corpus, place
-        self._loader, self._sample_rate = corpus.loader(pin_memory=False), recipe.task.features.sample_rate
+        self._loader, self._sample_rate = corpus.loader(pin_memory=False), corpus.sample_rate
         has_graphs = recipe.trainer.train.graphs and learner.forward.device.type == "cuda"
         self._margin = MARGIN_WITH_GRAPHS if has_graphs else MARGIN
         self.progress = Progress(0, corpus.total_steps, 0.0)
@@ -92,17 +92,20 @@ class MemoryCheck:
         return self._failure(shape, when, self._seconds_that_fit(self._corpus.planner.seconds * SHRINK))
 
     def _failure(self, shape: Shape, when: str, seconds: float | None) -> RunFailure:
-        planner = self._corpus.planner
+        planner, setting = self._corpus.planner, self._corpus.size_setting
         remedy = "Not even the longest utterance fits alone: lower batch.max_duration, or choose a smaller model."
+        length = f"{shape.samples / self._sample_rate:.1f} s and "
+        if not self._corpus.index.has_audio:
+            remedy, length = "Not even the longest sentence fits alone: choose a smaller model.", ""
         if seconds:
             per_step = math.ceil(planner.settings.per_step * planner.seconds / seconds)
             remedy = (
-                f"batch.seconds={seconds:g} was tried and fits; batch.per_step={per_step} then keeps the size of a "
+                f"{setting}={seconds:g} was tried and fits; batch.per_step={per_step} then keeps the size of a "
                 "step. If the run has checkpoints, go on from them with --init and a new --out."
             )
         return RunFailure(
             f"{self._place} ran out of memory {when}, on {shape.rows} rows of "
-            f"{shape.samples / self._sample_rate:.1f} s and {shape.tokens} tokens (batch.seconds={planner.seconds:g}).",
+            f"{length}{shape.tokens} tokens ({setting}={planner.seconds:g}).",
             remedy,
         )
 

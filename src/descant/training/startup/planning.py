@@ -14,6 +14,7 @@ from descant.training.optim.averaging import WeightAverage
 from descant.training.recipe import Recipe
 from descant.training.startup.memory import AUTO_CEILING_SECONDS, MemoryCheck
 from descant.training.step.learner import Learner
+from descant.training.text_corpus import corpus_of
 
 logger = logging.getLogger(__name__)
 
@@ -27,8 +28,10 @@ def plan_corpus(
 
     def plan(seconds: float) -> Corpus:
         pulse.beat("planning")
-        return Corpus(recipe.with_batch_seconds(seconds), task, data, sizes)
+        return corpus_of(recipe.with_batch_seconds(seconds), task, data, sizes)
 
+    if not task.reads_audio:
+        return plan(recipe.trainer.batch.tokens)
     seconds = earlier_seconds or recipe.trainer.batch.seconds
     if seconds == "auto":
         memory = MemoryCheck(learner, recipe, plan(AUTO_CEILING_SECONDS[group.device.type]), 0, place)

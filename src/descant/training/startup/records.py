@@ -49,7 +49,8 @@ def record_start(run: Run, cluster: dict[str, Any], facts: dict[str, Any]) -> No
     if not step:
         write_atomically(folder.excluded, "".join(json.dumps(left) + "\n" for left in run.corpus.exclusions()))
         if held_out := run.corpus.held_out():
-            write_atomically(folder.held_out, "".join(json.dumps(as_manifest_line(each)) + "\n" for each in held_out))
+            lines = (as_manifest_line(each) if each.source else {"text": each.text} for each in held_out)
+            write_atomically(folder.held_out, "".join(json.dumps(line) + "\n" for line in lines))
     run.checkpoints.set_aside_after(step)
 
 

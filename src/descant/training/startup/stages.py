@@ -4,6 +4,7 @@ import logging
 from contextlib import ExitStack
 
 from descant.cluster.group import Group
+from descant.inference.text_scoring import warn_of_unknown_text
 from descant.training.run import Run
 from descant.training.sources import check_sources
 from descant.training.startup.admission import (
@@ -54,13 +55,15 @@ def start_run(request: Request, group: Group, place: str, held: ExitStack) -> tu
     group.from_leader(lambda: record_start(run, cluster | {"precision": precision}, request.facts() | origin))
     group.from_leader(lambda: record_rows(request, found.given, data))
     _announce(run)
+    for index in found.given.dev.values() if not model.task.reads_audio and not state.step else ():
+        warn_of_unknown_text(model.task, index)
     return run, MemoryCheck(learner, recipe, corpus, state.step, place)
 
 
 def _announce(run: Run) -> None:
     settings, state, size = run.recipe.trainer, run.state, run.group.size
     run.corpus.announce(resuming=state.step > 0)
-    warn_of_idle_ranks(run.corpus.planner, size, run.recipe.task.features.sample_rate)
+    warn_of_idle_ranks(run.corpus.planner, size, run.corpus.sample_rate)
     logger.info(
         "Training %s parameters in %s%s%s.",
         f"{int(run.learner.flat.sizes.sum()):,}",
