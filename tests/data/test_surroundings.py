@@ -153,7 +153,7 @@ def test_bytes_depend_on_the_epoch_and_not_on_who_reads(speech):
 
 def test_the_log_counts_margins_and_noise_as_audio(speech):
     planner, loader = load(speech, EVERYTHING)
-    meter, steps = Meter(speech, RATE), steps_of(planner, 0)
+    meter, steps = Meter(speech.durations, RATE), steps_of(planner, 0)
     for step in steps:
         meter.count(step, 0)
     loaded = sum(len(samples) for _, samples, _ in rows_of(planner, loader))

@@ -110,7 +110,9 @@ def _checked(option: str, given: PathLike | TrainedRun) -> str:
     return str(path)
 
 
-def _resolve(recipe: PathLike, overrides: Overrides, run: RunFolder, init: str | None, named: Path | None = None) -> dict[str, Any]:
+def _resolve(
+    recipe: PathLike, overrides: Overrides, run: RunFolder, init: str | None, named: Path | None = None
+) -> dict[str, Any]:
     """The recipe's values, what to warn of, and the command that a new run records."""
     if Checkpoints(run).steps() and run.record.is_file() and run.read_record()["format"] == 1:
         init = None

@@ -30,7 +30,9 @@ class TextLoader(Loader):
         if not rows or is_abandoned():
             return Loaded(None)
         ids, texts = (self._index.cells(name, rows) for name in ("id", "text"))
-        sentences = (Utterance(id=name, source="", duration=0, text=text) for name, text in zip(ids, texts, strict=True))
+        sentences = (
+            Utterance(id=name, source="", duration=0, text=text) for name, text in zip(ids, texts, strict=True)
+        )
         return Loaded(self._pinned(text_batch(list(map(self._targets, sentences)), ids, step.shape)))
 
     def _pinned(self, batch: Batch) -> Batch:

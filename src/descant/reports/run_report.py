@@ -62,13 +62,15 @@ def _template() -> Template:
 def _summary(run: RunFolder, record: dict[str, Any], entries: Entries) -> Rows:
     plan, reached = record["plan"], max((entry["step"] for entry in entries), default=0)
     validations = [entry for entry in entries if "dev" in entry]
+    rows_called = "sentences" if "sentences" in plan else "utterances"
+    micro_batch = f"{plan['batch_tokens']:,} tokens" if "batch_tokens" in plan else f"{plan['batch_seconds']:g} s"
     rows = [
         (
             "Progress",
             f"step {reached:,} of {plan['total_steps']:,}" + (", model delivered" if run.model.exists() else ""),
         ),
-        ("Training data", f"{record['train']}: {plan['utterances']:,} utterances, {plan['excluded']:,} excluded"),
-        ("A step", f"{plan['per_step']} × {plan['batch_seconds']:g} s; {plan['steps']:,} steps an epoch"),
+        ("Training data", f"{record['train']}: {plan[rows_called]:,} {rows_called}, {plan['excluded']:,} excluded"),
+        ("A step", f"{plan['per_step']} × {micro_batch}; {plan['steps']:,} steps an epoch"),
     ]
     if validations:
         for label, metrics in _dev_sets(validations[-1]).items():
@@ -92,7 +94,8 @@ def _points(entry: dict[str, Any]) -> Iterator[tuple[str, str, float]]:
     if "loss" in entry:
         yield from (("Loss", name, value) for name, value in {"total": entry["loss"], **entry["parts"]}.items())
         yield "Learning rate", "", entry["lr"]
-        yield "Throughput (audio seconds a second)", "", entry["audio_seconds_per_second"]
+        unit = "tokens" if "tokens_per_second" in entry else "audio seconds"
+        yield f"Throughput ({unit} a second)", "", entry[f"{unit.replace(' ', '_')}_per_second"]
         yield "Padding (%)", "", entry["padding_percent"]
         yield from (("Waiting for data (%)", f"rank {n}", share) for n, share in enumerate(entry["waiting_percent"]))
     # Whole numbers are counts of what was scored, not scores.
@@ -111,7 +114,9 @@ def _problems(run: RunFolder, entries: Entries) -> dict[str, Rows]:
     excluded = [json.loads(line) for line in run.excluded.read_bytes().splitlines()] if run.excluded.exists() else []
     return {
         "skipped": [(each["step"], each["skipped"], each["loss_scale"]) for each in entries if "skipped" in each],
-        "excluded": [(each["id"], f"{each['duration']:.2f}", each["reason"]) for each in excluded],
+        "excluded": [
+            (each["id"], f"{each['duration']:.2f}" if "duration" in each else "", each["reason"]) for each in excluded
+        ],
         "exclusion_totals": Counter(each["reason"] for each in excluded).most_common(),
         "unreadable": [(each["unreadable"], each["step"], each["reason"]) for each in entries if "unreadable" in each],
     }

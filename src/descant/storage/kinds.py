@@ -4,7 +4,7 @@ import json
 import re
 import struct
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,7 @@ EXPORTED_FILES = {"tokens.txt"} | {
     for graph in ("encoder", "decoder", "joiner", "model", "waveform")
     for precision in ("", ".int8")
 }
+LM_FILES = {f"lm-{use}{precision}.onnx" for use in ("offline", "streaming") for precision in ("", ".int8")}
 LABELLED_BY = "labelled_by"
 """The field of a model-labelled manifest that tells one model from another."""
 LABELLING_MARK = "descant label"
@@ -109,9 +110,9 @@ def _is_embeddings(path: Path) -> bool:
     return not has_extra_field and bool(re.search(rb"'<f4', 'fortran_order': False, 'shape': \(\d+,\)", header))
 
 
-def _is_export(folder: Path) -> bool:
+def _is_export(folder: Path, names: Collection[str] = EXPORTED_FILES) -> bool:
     """ONNX puts a graph's metadata at the end of its file."""
-    graphs = [folder / name for name in EXPORTED_FILES if name.endswith(".onnx") and (folder / name).exists()]
+    graphs = [folder / name for name in names if name.endswith(".onnx") and (folder / name).exists()]
     return bool(graphs) and all(re.search(rb"(?s)model_author..descant ", _tail(graph)) for graph in graphs)
 
 
@@ -147,6 +148,7 @@ SCORES = Kind("a list of scores", _is_scores)
 DET_PLOT = Kind("a DET plot", _is_det_plot)
 EMBEDDINGS = Kind("an archive of embeddings", _is_embeddings)
 EXPORT = Kind("an export", _is_export)
+LM_EXPORT = Kind("a language model's export", lambda folder: _is_export(folder, LM_FILES))
 IMPORTED_MODEL = Kind("an imported model", _is_imported_model)
 PACK = Kind("a pack", lambda path: (path / ROWS_FILE).is_file())
 RUN = Kind("a run", lambda path: RunFolder(path).is_run())

@@ -149,7 +149,10 @@ def weighted(
     joined = Index.join(parts)
     passes = [weight / min(weights) for weight in weights] or [1.0] * len(parts)
     if sum(each * len(part) for each, part in zip(passes, parts, strict=True)) > MAX_WEIGHTED_ROWS:
-        raise DescantError(f"An epoch would hold over {MAX_WEIGHTED_ROWS:,} {joined.rows_called}.", "Give less data, or more even --weights.")
+        raise DescantError(
+            f"An epoch would hold over {MAX_WEIGHTED_ROWS:,} {joined.rows_called}.",
+            "Give less data, or more even --weights.",
+        )
     counts = [np.diff((np.arange(len(part) + 1) * each).round()) for each, part in zip(passes, parts, strict=True)]
     repeats = np.concatenate(counts).astype(np.int32)
     repeats[np.asarray(without, int)] = 0

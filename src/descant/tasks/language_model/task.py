@@ -86,7 +86,9 @@ class LanguageModel(Task):
         tokenizer, counts = self.tokenizer, count_units(self.tokenizer, index.texts())
         lost = [each for each in counts if tokenizer.decode(tokenizer.encode(each)) != tokenizer.clean(each)]
         share = sum(counts[each] for each in lost) / max(1, sum(counts.values()))
-        return f"{share:.0%} of the text, such as {max(lost, key=counts.__getitem__)!r}" if share > UNKNOWN_SHARE else None
+        return (
+            f"{share:.0%} of the text, such as {max(lost, key=counts.__getitem__)!r}" if share > UNKNOWN_SHARE else None
+        )
 
     def targets(self, utterance: Utterance) -> Sequence[int]:
         return self.tokenizer.encode(utterance.text)

@@ -3,17 +3,18 @@
 import time
 from typing import Any
 
+import numpy as np
+
 from descant.cluster.group import Group
 from descant.data.plan import Step
 from descant.data.plan.crops import Crops
-from descant.training.corpus import Corpus
 
 
 class Meter:
     """Of a corpus of text, the seconds of audio are tokens."""
 
-    def __init__(self, corpus: Corpus) -> None:
-        self._durations, self._sample_rate, self._key = corpus.lengths, corpus.sample_rate, corpus.throughput_key
+    def __init__(self, durations: np.ndarray, sample_rate: int, key: str = "audio_seconds_per_second") -> None:
+        self._durations, self._sample_rate, self._key = durations, sample_rate, key
         self._restart()
 
     def count(self, planned: Step, waited_seconds: float) -> None:

@@ -29,7 +29,7 @@ class Reporter:
     def __init__(self, run: Run) -> None:
         self._run, self._state = run, run.state
         self._journal = Journal(run.folder, run.state.step, run.state.total_steps) if run.group.leads else None
-        self._meter = Meter(run.corpus)
+        self._meter = Meter(run.corpus.lengths, run.corpus.sample_rate, run.corpus.throughput_key)
         self._first_step = run.state.step + 1
         self._warned: set[str] = set()
         self.write_failure: RunFailure | None = None
