@@ -8,6 +8,7 @@ import pytest
 from runs import Job, descant, read_lines, write_lines
 
 from descant.settings import field_names
+from descant.tasks.language_model import LanguageModelSettings
 from descant.tasks.recognition import RecognitionSettings
 from descant.tasks.speaker import SpeakerSettings
 from descant.training.recipe import TrainerSettings
@@ -28,7 +29,8 @@ def test_the_settings_page_is_current_and_explains_every_setting():
 
 
 def test_the_settings_that_pages_name_exist():
-    known = {name for kind in (TrainerSettings, RecognitionSettings, SpeakerSettings) for name in field_names(kind)}
+    kinds = (TrainerSettings, RecognitionSettings, SpeakerSettings, LanguageModelSettings)
+    known = {name for kind in kinds for name in field_names(kind)}
     sections = "|".join({name.partition(".")[0] for name in known if "." in name})
     named = {name for page in PAGES for name in re.findall(rf"`((?:{sections})\.[a-z_.]+)[`=]", page.read_text())}
     files = {name for name in named if name.endswith((".py", ".onnx", ".tsv", ".jsonl", ".trn"))}
