@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from descant import recipes
+from descant.api.comparison import compare as compare
+from descant.api.comparison import report as report
 from descant.api.labelling import label as label
 from descant.api.language_model import check_init, with_recognisers_text
 from descant.cluster.devices import DeviceRequest, parse_gpus

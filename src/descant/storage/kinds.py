@@ -16,7 +16,7 @@ from descant.files import checksum, read_yaml
 from descant.storage.layout import FACTS_FILE, SETTINGS_FILE, STATE_FILE, RunFolder, is_model, read_json
 
 EXAMINED_BYTES = 2**16
-EXPORTED_FILES = {"tokens.txt"} | {
+EXPORTED_FILES = {"bpe.vocab", "tokens.txt"} | {
     f"{graph}{precision}.onnx"
     for graph in ("encoder", "decoder", "joiner", "model", "waveform")
     for precision in ("", ".int8")
@@ -73,7 +73,7 @@ def _is_labelling_progress(path: Path) -> bool:
 def _is_error_report(path: Path) -> object:
     as_text = rb"\w+ [\d.]+(  \w+ \S+)+\n(.*\n)*?\nSubstitutions: \d+"
     as_json = rb'\{"format": \d+, "metrics": \{[^}]*"wer": .*"substitutions": \['
-    return re.match(as_text + b"|" + as_json, _head(path))
+    return re.match(as_text + b"|" + as_json, _head(path)) or b": descant errors</title>" in _head(path)
 
 
 def _is_scores(path: Path) -> bool:

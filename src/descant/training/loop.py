@@ -11,7 +11,6 @@ from descant import pulse
 from descant.cluster.signals import on_stop_signal
 from descant.data.audio import AudioError
 from descant.data.batch import Batch
-from descant.data.index import Index
 from descant.data.loader import Loaded, Problem
 from descant.data.plan import Step
 from descant.data.utterance import Utterance
@@ -19,6 +18,7 @@ from descant.device_errors import is_cuda_error, is_out_of_memory
 from descant.errors import DescantError
 from descant.inference.prediction import BATCH_SECONDS, DoesNotFit, batch_rows, predict
 from descant.inference.text_scoring import predict_text
+from descant.tasks.abilities import PreparesValidation
 from descant.tasks.task import Progress, Score
 from descant.training.logs.reporter import Reporter
 from descant.training.nonfinite.failure import explain_failure
@@ -135,12 +135,12 @@ class Loop:
         state = self._state
         pulse.beat("validating")
         unreadable = list(state.unreadable)
-        scores = {name: self._score(index, unreadable) for name, index in self._run.dev.items()}
+        scores = {name: self._score(name, unreadable) for name in self._run.dev}
         score = next(iter(scores.values()))
         state.validation_pending = False
         objective = float(next(iter(score.metrics.values())))
         is_best = math.isfinite(objective) and state.note_validation(objective)
-        state.facts |= score.facts
+        state.facts = {name: value for name, value in {**state.facts, **score.facts}.items() if value is not None}
         self._reporter.validation(scores, is_best)
         if state.validations_since_best >= (self._settings.train.early_stop or math.inf):
             state.stopped_early = True
@@ -150,8 +150,8 @@ class Loop:
             logger.info("The weights of step %s are kept, as they validated best.", state.best_step)
         return is_best
 
-    def _score(self, dev: Index, unreadable_before: list[str]) -> Score:
-        group, utterances = self._run.group, list(dev)
+    def _score(self, name: str, unreadable_before: list[str]) -> Score:
+        group, dev, utterances = self._run.group, self._run.dev[name], list(self._run.dev_utterances[name])
         with self._saving_on_failure(unreadable_before):
             own = self._predict_own_share(utterances)
         results = sorted((row, result) for theirs in group.gather(own) for row, result in theirs.items())
@@ -193,6 +193,7 @@ class Loop:
         batches = batch_rows(utterances, min(self._state.batch_seconds, BATCH_SECONDS[device.type]))
         share, longest = batches[group.rank :: group.size], self._state.facts["longest_seconds"]
         rate = run.recipe.task.features.sample_rate
+        alter = task.validation_audio if isinstance(task := run.model.task, PreparesValidation) else None
 
         def seed(rows: list[int]) -> None:
             seed_globally(device, "validation", self._settings.seed, rows[0])
@@ -201,7 +202,7 @@ class Loop:
             with run.learner.delivered_weights(), untimed_convolutions():
                 if not run.model.task.reads_audio:
                     return predict_text(run.model.task, utterances, device, slice(group.rank, None, group.size))
-                return dict(predict(run.model.task, utterances, share, rate, device, seed, longest_seconds=longest))
+                return dict(predict(run.model.task, utterances, share, rate, device, seed, longest, alter))
 
         with pulse.on_device(group.card is not None):
             if run.learner.graphs.leave_room():
