@@ -8,6 +8,7 @@ from typing import Any
 from descant.data.index import Index, Utterance
 from descant.inference import speakers, transcription
 from descant.inference.loaded import LoadedModel
+from descant.inference.text_scoring import evaluate_text
 from descant.reports.error_page import PAGE_SUFFIXES, write_error_page
 from descant.reports.transcript_errors import write_error_report
 from descant.scoring.analysis import Analysis
@@ -38,6 +39,8 @@ def evaluate(
         transcription.recogniser(model)
     if trials or isinstance(model.task, Embeds):
         return speakers.score_trials(model, manifest, trials, None, speakers.COHORT_TOP).figures
+    if not model.task.reads_audio:
+        return evaluate_text(model.task, Path(manifest), model.device)
     is_page = Path(errors or "").suffix.lower() in PAGE_SUFFIXES
     training_sets = [Path(train)] if isinstance(train, str | Path) else list(map(Path, train))
     if training_sets and not is_page:

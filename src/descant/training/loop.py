@@ -17,6 +17,7 @@ from descant.data.utterance import Utterance
 from descant.device_errors import is_cuda_error, is_out_of_memory
 from descant.errors import DescantError
 from descant.inference.prediction import BATCH_SECONDS, DoesNotFit, batch_rows, predict
+from descant.inference.text_scoring import predict_text
 from descant.tasks.abilities import PreparesValidation
 from descant.tasks.task import Progress, Score
 from descant.training.logs.reporter import Reporter
@@ -144,6 +145,9 @@ class Loop:
         if state.validations_since_best >= (self._settings.train.early_stop or math.inf):
             state.stopped_early = True
             logger.info("Stopping early: nothing has been better than step %s.", state.best_step)
+        elif self._settings.train.keep_best and state.step == state.total_steps and state.validations_since_best:
+            state.stopped_early = True
+            logger.info("The weights of step %s are kept, as they validated best.", state.best_step)
         return is_best
 
     def _score(self, name: str, unreadable_before: list[str]) -> Score:
@@ -196,6 +200,8 @@ class Loop:
 
         def attempt() -> dict[int, Any]:
             with run.learner.delivered_weights(), untimed_convolutions():
+                if not run.model.task.reads_audio:
+                    return predict_text(run.model.task, utterances, device, slice(group.rank, None, group.size))
                 return dict(predict(run.model.task, utterances, share, rate, device, seed, longest, alter))
 
         with pulse.on_device(group.card is not None):

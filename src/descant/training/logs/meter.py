@@ -3,15 +3,18 @@
 import time
 from typing import Any
 
+import numpy as np
+
 from descant.cluster.group import Group
-from descant.data.index import Index
 from descant.data.plan import Step
 from descant.data.plan.crops import Crops
 
 
 class Meter:
-    def __init__(self, index: Index, sample_rate: int) -> None:
-        self._durations, self._sample_rate = index.durations, sample_rate
+    """Of a corpus of text, the seconds of audio are tokens."""
+
+    def __init__(self, durations: np.ndarray, sample_rate: int, key: str = "audio_seconds_per_second") -> None:
+        self._durations, self._sample_rate, self._key = durations, sample_rate, key
         self._restart()
 
     def count(self, planned: Step, waited_seconds: float) -> None:
@@ -33,7 +36,7 @@ class Meter:
         """The figures since the last call. All ranks must call it."""
         elapsed = time.perf_counter() - self._began
         figures = {
-            "audio_seconds_per_second": self._audio_seconds / elapsed,
+            self._key: self._audio_seconds / elapsed,
             "step_seconds": elapsed / self._steps,
             "padding_percent": max(0.0, 100 * (1 - self._audio_seconds / self._padded_seconds)),
             "waiting_percent": group.gather(round(100 * self._waited_seconds / elapsed, 1)),

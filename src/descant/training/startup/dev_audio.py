@@ -15,7 +15,7 @@ SAMPLED_UTTERANCES = 32
 def try_dev_audio(run: Run) -> None:
     """Opens a few recordings of each --dev, and all of them if one of those fails."""
     for name, utterances in run.dev_utterances.items():
-        if (index := run.dev[name]) is not run.corpus.held_out():
+        if (index := run.dev[name]).has_audio and index is not run.corpus.held_out():
             pulse.beat("trying the dev audio")
             _try(utterances, index.path, run.unreadable_allowance)
 
