@@ -3,13 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from descant.api import import_checkpoint, label, load, train
-    from descant.api.ngrams import estimate_lm
+    from descant.api import compare, estimate_lm, import_checkpoint, label, load, report, train
 
 __version__ = "0.1.0"
-__all__ = ["estimate_lm", "import_checkpoint", "label", "load", "train"]
-# These import what `train` must leave to its ranks.
-_MODULES = {"estimate_lm": "descant.api.ngrams"}
+__all__ = ["compare", "estimate_lm", "import_checkpoint", "label", "load", "report", "train"]
 
 
 def __getattr__(name: str) -> Any:
@@ -17,5 +14,5 @@ def __getattr__(name: str) -> Any:
     if name in __all__:
         import importlib
 
-        return getattr(importlib.import_module(_MODULES.get(name, "descant.api")), name)
+        return getattr(importlib.import_module("descant.api"), name)
     raise AttributeError(f"module 'descant' has no attribute {name!r}")

@@ -8,19 +8,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal
 
-from descant.data.sentences import read_sentences
 from descant.errors import DescantError
 from descant.interop.importers.pretrained import imported
 from descant.messages import callers_level, messages_at
 from descant.storage.checkpoints import find_model
 from descant.storage.kinds import NGRAM, note_transcript
 from descant.storage.outputs import Outputs
-from descant.text import kneser_ney
-from descant.text.arpa import MAX_ENTRIES, MAX_ORDER, write_arpa
-from descant.text.ngram_text import NGramText
-from descant.text.reading import load_tokenizer
-from descant.text.units import TABLE_FILE
-from descant.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -55,6 +48,15 @@ def estimate_lm(
     The text is normalised as the transcripts of the recogniser `model` are. By default the `units` and the `order` suit
     that model and the text. N-grams of two or more symbols that occur under `min_count` times are left out.
     """
+    # Late, so that `train` can still fork its ranks.
+    from descant.data.sentences import read_sentences
+    from descant.text import kneser_ney
+    from descant.text.arpa import MAX_ENTRIES, MAX_ORDER, write_arpa
+    from descant.text.ngram_text import NGramText
+    from descant.text.reading import load_tokenizer
+    from descant.text.units import TABLE_FILE
+    from descant.text.vocabulary import Vocabulary
+
     if units not in ("auto", "words", "tokens"):
         raise DescantError(f"The units {units!r} are unknown.", "Give auto, words or tokens.")
     if not (order is None or (isinstance(order, int) and 1 <= order <= MAX_ORDER)):

@@ -8,10 +8,12 @@ import numpy as np
 from torch import Tensor
 
 from descant.api import evaluation, guidance
+from descant.api.who_speaks import WhoSpeaks
 from descant.data.audio import AudioError
-from descant.inference import alignment, speakers, transcription
+from descant.inference import alignment, speakers, thresholds, transcription
 from descant.inference.guidance.knowledge import HotWordList
-from descant.inference.loaded import Audio, LoadedModel, choose_device
+from descant.inference.loaded import Audio, choose_device
+from descant.inference.plda import requested_plda
 from descant.inference.streaming import Session
 from descant.interop.importers.pretrained import imported
 from descant.interop.onnx.folder import export
@@ -23,7 +25,7 @@ from descant.transcripts.transcript import Transcript
 __all__ = ["TrainedModel", "choose_device"]
 
 
-class TrainedModel(LoadedModel):
+class TrainedModel(WhoSpeaks):
     def __init__(self, path: Path, overrides: Mapping[str, Any], device: str | None, trust_task: bool) -> None:
         super().__init__(imported(path), overrides, device, trust_task)
 
@@ -108,7 +110,7 @@ class TrainedModel(LoadedModel):
     ) -> speakers.Verification:
         """Whether one person speaks in both, by `threshold` or else the one that was chosen on the dev data.
 
-        Each is a file or samples, as `embed` takes them.
+        Each is a file or samples, as `embed` takes them. Silence and steady noise match nobody.
         """
         return speakers.verify(self, first, second, threshold, sample_rate)
 
@@ -118,16 +120,30 @@ class TrainedModel(LoadedModel):
         trials: str | Path | None = None,
         cohort: str | Path | None = None,
         top: int = speakers.COHORT_TOP,
+        *,
+        plda: str | Path | None = None,
+        plda_rank: int | None = None,
+        plda_scale: float | None = None,
     ) -> ScoredTrials:
         """Score a list of trials, or trials drawn from the manifest, embedding each recording once.
 
         Scores are cosines. With a manifest of other speakers as the `cohort`, they are adaptively s-normalised.
+        With a manifest as `plda`, the log-likelihood ratios of a PLDA fitted on it take the place of the cosines.
         """
-        return speakers.score_trials(self, manifest, trials, cohort, top)
+        return speakers.score_trials(self, manifest, trials, cohort, top, requested_plda(plda, plda_rank, plda_scale))
 
     def store_threshold(self, threshold: float) -> None:
         """Make it the model's own, on disk too."""
-        speakers.store_threshold(self, threshold)
+        thresholds.store_threshold(self, threshold)
+
+    def set_threshold(
+        self, manifest: str | Path, trials: str | Path | None = None, *, false_accepts: float | None = None
+    ) -> dict[str, float]:
+        """Store the threshold that accepts `false_accepts` percent of the impostors, or else the one of the EER.
+
+        Returns the figures of `evaluate` with "threshold", "false_accepts" and "misses". Too few trials are refused.
+        """
+        return thresholds.set_threshold(self, manifest, trials, false_accepts)
 
     def evaluate(
         self,
@@ -136,13 +152,17 @@ class TrainedModel(LoadedModel):
         *,
         errors: str | Path | None = None,
         overwrite: bool = False,
-    ) -> dict[str, float]:
+        by: str | Sequence[str] = (),
+        train: str | Path | Sequence[str | Path] = (),
+    ) -> dict[str, Any]:
         """The task's figures, such as "wer" and "cer", or "eer", in percent.
 
         A speaker model is scored on `trials` if they are given. A recogniser can write its aligned `errors` to a file.
         If case or punctuation makes much of its errors, "wer_normalised" and "cer_normalised" are without those.
+        With `by`, the key "by" has the figures of each speaker, duration or value of a manifest's column. An `errors`
+        page (.html) takes the training words from the `train` manifests, or else from the model.
         """
-        return evaluation.evaluate(self, manifest, trials, errors, overwrite)
+        return evaluation.evaluate(self, manifest, trials, errors, overwrite, by, train)
 
     def export(
         self, out: str | Path, *, int8: bool = False, check: Sequence[str | Path] = (), overwrite: bool = False

@@ -4,8 +4,9 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
+from descant.cli.analysis import By, Errors, TrainedOn, print_evaluation
 from descant.cli.decoding import (
     Beam,
     Head,
@@ -20,6 +21,8 @@ from descant.cli.decoding import (
     load_model,
     search_overrides,
 )
+from descant.cli.der import Collar, Rttm, SkipOverlap, Uem, der_if_asked
+from descant.cli.diarise import Speakers
 from descant.cli.options import (
     Device,
     Json,
@@ -42,6 +45,7 @@ PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def evaluate(
+    context: Context,
     model: Model,
     manifest: Manifest,
     overrides: Annotated[
@@ -62,22 +66,41 @@ def evaluate(
     device: Device = None,
     trust_task: TrustTask = False,
     int8: Int8 = False,
-    errors: Annotated[Path | None, Option(help="Write each utterance's errors, and the commonest, here.")] = None,
+    errors: Errors = None,
+    by: By = None,
+    train: TrainedOn = None,
     trials: Trials = None,
     cohort: Annotated[Path | None, Option(help="Other speakers, against whom scores are s-normalised.")] = None,
     top: Annotated[int | None, Option(help="How many of the nearest cohort speakers count. Default: 300.")] = None,
+    plda: Annotated[Path | None, Option(help="Other speakers, on whom PLDA is fitted to score the trials.")] = None,
+    plda_rank: Annotated[int | None, Option(help="Dimensions in which PLDA's speakers differ. Default: 100.")] = None,
+    plda_scale: Annotated[float | None, Option(help="The weight of one recording in PLDA's fit. Default: 1.")] = None,
     scores: Annotated[Path | None, Option(help="Write each trial's score here.")] = None,
     det: Annotated[Path | None, Option(help="Write a DET plot here, as .png, .svg or .pdf.")] = None,
     store_threshold: Annotated[bool, Option("--store-threshold", help="Make `verify` decide at this EER.")] = False,
+    false_accepts: Annotated[
+        float | None, Option(metavar="PERCENT", help="Store the threshold that accepts this many impostors in 100.")
+    ] = None,
     overwrite: Overwrite = False,
     audio_root: AudioRoot = None,
     run_pipes: RunPipes = False,
+    rttm: Rttm = None,
+    uem: Uem = None,
+    collar: Collar = None,
+    skip_overlap: SkipOverlap = False,
+    speakers: Speakers = None,
 ) -> None:
     """Score a model on a manifest. Error rates are in percent."""
+    if der := der_if_asked(context):
+        print_figures(der, json)
+        return
     if det and det.suffix.lower() not in PLOT_SUFFIXES:
         raise DescantError(f"Cannot tell a picture's format from {det}.", f"End it in {' or '.join(PLOT_SUFFIXES)}.")
-    if store_threshold and cohort:
-        raise DescantError("`verify` compares cosines, which --cohort would change.", "Leave out one of the two.")
+    sets_threshold = store_threshold or false_accepts is not None
+    if sets_threshold and (cohort or plda):
+        option = "--cohort" if cohort else "--plda"
+        raise DescantError(f"`verify` compares cosines, which {option} would change.", "Leave out one of the two.")
+    from descant.inference import thresholds
     from descant.inference.speakers import COHORT_TOP
     from descant.tasks.abilities import Embeds, Transcribes
 
@@ -87,32 +110,50 @@ def evaluate(
     loaded = load_model(model, search, device, trust_task, overrides or (), hot_words=hot_words, lm=lm, lodr=lodr)
     if int8:
         loaded.use_int8()
-    of_trials = {"--trials": trials, "--cohort": cohort, "--top": top, "--scores": scores, "--det": det}
+    of_trials: dict[str, object] = {
+        "--trials": trials,
+        "--cohort": cohort,
+        "--top": top,
+        "--scores": scores,
+        "--det": det,
+    }
+    of_trials["--false-accepts"] = false_accepts
+    of_trials |= {"--plda": plda, "--plda-rank": plda_rank, "--plda-scale": plda_scale}
     of_trials_given = [name for name, value in of_trials.items() if value is not None]
     _refuse_unless(loaded, Embeds, "a speaker model", of_trials_given + ["--store-threshold"] * store_threshold)
-    _refuse_unless(loaded, Transcribes, "a recogniser", ["--errors"] * bool(errors))
+    of_texts = {"--errors": errors, "--by": by, "--train": train, "--tune": tune}
+    _refuse_unless(loaded, Transcribes, "a recogniser", [name for name, value in of_texts.items() if value])
     if top is not None and not cohort:
         logger.warning("--top has no effect: there is no --cohort.")
-    if errors or not (cohort or scores or det or store_threshold):
+    if not plda and (plda_rank, plda_scale) != (None, None):
+        raise DescantError("--plda-rank and --plda-scale need --plda.", "Give --plda MANIFEST, or leave them out.")
+    if errors or not (cohort or plda or scores or det or sets_threshold):
         loaded, weights = loaded.tune(manifest) if tune else (loaded, {})
-        print_figures(loaded.evaluate(manifest, trials, errors=errors, overwrite=overwrite) | weights, json)
+        figures = loaded.evaluate(manifest, trials, errors=errors, overwrite=overwrite, by=by or (), train=train or ())
+        print_evaluation(figures | weights, json)
         return
     from descant.reports.trial_files import write_det_plot, write_scores
     from descant.storage.kinds import DET_PLOT, SCORES
     from descant.storage.outputs import Outputs
 
-    outputs = Outputs(overwrite, files=[trials], manifests=[manifest, cohort], model=loaded.folder)
+    outputs = Outputs(overwrite, files=[trials], manifests=[manifest, cohort, plda], model=loaded.folder)
     for path, kind in (scores, SCORES), (det, DET_PLOT):
         if path:
             outputs.check_file(path, kind)
-    scored = loaded.score_trials(manifest, trials, cohort, COHORT_TOP if top is None else top)
-    print_figures(scored.figures, json)
+    if sets_threshold:
+        thresholds.check_request(loaded, false_accepts)
+    top = COHORT_TOP if top is None else top
+    scored = loaded.score_trials(manifest, trials, cohort, top, plda=plda, plda_rank=plda_rank, plda_scale=plda_scale)
     if scores:
         write_scores(scores, scored)
     if det:
         write_det_plot(det, scored)
-    if store_threshold:
-        loaded.store_threshold(scored.tradeoff.threshold)
+    stored: dict[str, float] = {}
+    try:
+        if sets_threshold:
+            stored = thresholds.store_from_trials(loaded, scored, false_accepts)
+    finally:  # A refused threshold does not lose the figures.
+        print_figures(scored.figures | stored, json)
 
 
 def _refuse_unless(model: "TrainedModel", ability: type, called: str, options: list[str]) -> None:

@@ -4,7 +4,7 @@ import json
 import re
 import struct
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,14 +16,16 @@ from descant.files import checksum, read_yaml
 from descant.storage.layout import FACTS_FILE, SETTINGS_FILE, STATE_FILE, RunFolder, is_model, read_json
 
 EXAMINED_BYTES = 2**16
-EXPORTED_FILES = {"tokens.txt"} | {
+EXPORTED_FILES = {"bpe.vocab", "tokens.txt"} | {
     f"{graph}{precision}.onnx"
     for graph in ("encoder", "decoder", "joiner", "model", "waveform")
     for precision in ("", ".int8")
 }
+LM_FILES = {f"lm-{use}{precision}.onnx" for use in ("offline", "streaming") for precision in ("", ".int8")}
 LABELLED_BY = "labelled_by"
 """The field of a model-labelled manifest that tells one model from another."""
 LABELLING_MARK = "descant label"
+VOICES_MARK = "descant_voices_format"
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def _is_labelling_progress(path: Path) -> bool:
 def _is_error_report(path: Path) -> object:
     as_text = rb"\w+ [\d.]+(  \w+ \S+)+\n(.*\n)*?\nSubstitutions: \d+"
     as_json = rb'\{"format": \d+, "metrics": \{[^}]*"wer": .*"substitutions": \['
-    return re.match(as_text + b"|" + as_json, _head(path))
+    return re.match(as_text + b"|" + as_json, _head(path)) or b": descant errors</title>" in _head(path)
 
 
 def _is_scores(path: Path) -> bool:
@@ -114,9 +116,14 @@ def _is_embeddings(path: Path) -> bool:
     return not has_extra_field and bool(re.search(rb"'<f4', 'fortran_order': False, 'shape': \(\d+,\)", header))
 
 
-def _is_export(folder: Path) -> bool:
+def _is_voices(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive:
+        return f"{VOICES_MARK}.npy" in archive.namelist()
+
+
+def _is_export(folder: Path, names: Collection[str] = EXPORTED_FILES) -> bool:
     """ONNX puts a graph's metadata at the end of its file."""
-    graphs = [folder / name for name in EXPORTED_FILES if name.endswith(".onnx") and (folder / name).exists()]
+    graphs = [folder / name for name in names if name.endswith(".onnx") and (folder / name).exists()]
     return bool(graphs) and all(re.search(rb"(?s)model_author..descant ", _tail(graph)) for graph in graphs)
 
 
@@ -152,7 +159,10 @@ ERROR_REPORT = Kind("a list of errors", _is_error_report)
 SCORES = Kind("a list of scores", _is_scores)
 DET_PLOT = Kind("a DET plot", _is_det_plot)
 EMBEDDINGS = Kind("an archive of embeddings", _is_embeddings)
+VOICES = Kind("enrolled voices", _is_voices)
+RTTM = Kind("speaker turns", lambda path: _head(path).startswith(b"SPEAKER ") and _is_transcript(path))
 EXPORT = Kind("an export", _is_export)
+LM_EXPORT = Kind("a language model's export", lambda folder: _is_export(folder, LM_FILES))
 IMPORTED_MODEL = Kind("an imported model", _is_imported_model)
 PACK = Kind("a pack", lambda path: (path / ROWS_FILE).is_file())
 RUN = Kind("a run", lambda path: RunFolder(path).is_run())
