@@ -50,6 +50,7 @@ WRITERS = {
     "transcribe": Writer("transcribe asr dev-0.wav --out", "texts", ("dev-0.wav",), "dev-0.txt"),
     "align": Writer("align asr clips --min-score 0 --out", "segments.jsonl", ("clips/a.txt", "clips/a.wav")),
     "label": Writer(f"label asr dev.jsonl clips {UNFILTERED} --out", "labels.jsonl", ("dev.jsonl", "clips/a.wav")),
+    "lm": Writer("lm asr dev.jsonl --out", "lm.arpa", ("dev.jsonl",)),
     "export": Writer("export asr --check dev-0.wav --out", "onnx", ("dev-0.wav", "asr/tokens.txt"), "tokens.txt"),
     "import": Writer("import icefall.pt model.heads=2,3,2 --out", "new", ("icefall.pt",), "settings.yaml"),
     "doctor": Writer("doctor --benchmark --out", "benchmark.json"),

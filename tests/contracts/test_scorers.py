@@ -1,68 +1,63 @@
-"""A scorer that is added to the table reaches every beam search, and streams too."""
+"""Hot words and language models reach every head's search, and streams too."""
 
 import pytest
 import torch
+from plain_ngrams import stored as stored_arpa
 from small_recognisers import sweep
 from untrained import CAUSAL, ZIPFORMER, recogniser
 
 import descant
-from descant.errors import DescantError
-from descant.search import scorers
+from descant.inference.prediction import predict_waveforms
+from descant.models.heads.table import HEADS
 from descant.search.ctc_prefix import PrefixScorer
 from descant.text.units import BLANK_ID
 
 AUDIO = sweep(16000, 100, 7000)
+ONLY_FOX = {
+    ("<s>",): (-99, -50),
+    ("</s>",): (-50, 0),
+    ("fox",): (0, -50),
+    ("<s>", "fox"): (0, 0),
+    ("fox", "</s>"): (0, 0),
+}
 
 
-class Spelling:
-    """Rewards each token that goes on spelling one word, punishes any other, and at the end a word left unfinished."""
-
-    def __init__(self, word, classes, rows, width):
-        self._word, self._classes = torch.tensor([*word, -1]), torch.arange(classes)
-        self._done, self._totals = torch.zeros(rows, width, dtype=torch.int64), torch.zeros(rows, width)
-
-    def scores(self):
-        return self._totals[..., None] + torch.where(self._classes == self._word[self._done][..., None], 1.0, -1.0)
-
-    def final(self):
-        return self._totals - (len(self._word) - 1 - self._done)
-
-    def extend(self, parents, tokens):
-        longer = self.scores().flatten(1).gather(1, parents * len(self._classes) + tokens)
-        self._done, self._totals = self._done.gather(1, parents), self._totals.gather(1, parents)
-        self._totals = self._totals.where(tokens == BLANK_ID, longer)
-        self._done += tokens == self._word[self._done]
+@pytest.fixture(scope="module")
+def three_heads(tmp_path_factory):
+    return recogniser(
+        tmp_path_factory.mktemp("heads") / "model", *ZIPFORMER, "loss.attention=1", "search.method=greedy"
+    )
 
 
-def add_scorer(monkeypatch, weight):
-    def make(settings, tokenizer, rows, device):
-        return weight, Spelling(tokenizer.encode("fox"), len(tokenizer), rows, settings.width)
-
-    monkeypatch.setitem(scorers.SCORERS, "spelling", make)
-
-
-@pytest.mark.parametrize("method", ["beam", "greedy"])
-@pytest.mark.parametrize("head", ["transducer", "ctc", "attention"])
-def test_a_scorer_steers_every_search_and_at_weight_0_changes_nothing(head, method, tmp_path, monkeypatch):
-    stored = recogniser(tmp_path / "model", *ZIPFORMER, "loss.attention=1", "search.ctc_prefixes=true")
-    model = descant.load(stored, {"search.head": head, "search.method": method})
+@pytest.mark.parametrize("head", HEADS)
+def test_each_steers_every_head_and_at_weight_0_changes_nothing(head, three_heads, tmp_path):
+    model, lm = descant.load(three_heads, {"search.head": head}), stored_arpa(tmp_path / "lm.arpa", ONLY_FOX)
     usual = model.transcribe(AUDIO)
-    add_scorer(monkeypatch, 1000.0)
-    assert model.transcribe(AUDIO).text == "fox" != usual.text
-    if (head, method) != ("ctc", "greedy"):  # With a scorer that one sums over alignments.
-        add_scorer(monkeypatch, 0.0)
-        assert model.transcribe(AUDIO) == usual
+    assert "fox" in model.transcribe(AUDIO, hot_words={"FOX": 60}).text.split() and "fox" not in usual.text
+    assert model.transcribe(AUDIO) == usual == model.transcribe(AUDIO, hot_words={"fox": 0})
+    strong, off = ({"search.head": head, "search.lm_weight": weight, "search.hot_word_weight": 0} for weight in (50, 0))
+    assert descant.load(three_heads, strong, lm=lm).transcribe(AUDIO).text == "fox"
+    assert descant.load(three_heads, off, lm=lm, lodr=lm, hot_words={"fox": 60}).transcribe(AUDIO) == usual
 
 
-def test_it_steers_a_stream_or_is_refused(tmp_path, monkeypatch):
-    stored = recogniser(tmp_path / "model", *CAUSAL)
-    add_scorer(monkeypatch, 1000.0)
-    session = descant.load(stored).stream()
+@pytest.mark.parametrize("head", HEADS)
+def test_every_head_gives_an_n_best_list_that_no_other_row_changes(head, three_heads):
+    model = descant.load(three_heads, {"search.head": head}).with_search(nbest=3, hot_words=["mid", "low"])
+    ranked = model.transcribe(AUDIO[:9000])
+    texts, scores = [each.text for each in ranked.nbest], [each.score for each in ranked.nbest]
+    assert len(set(texts)) == 3 and texts[0] == ranked.text and scores == sorted(scores, reverse=True)
+    batched = predict_waveforms(model.task, [AUDIO, AUDIO[:9000]], model.device)[1].nbest
+    assert {each.text: each.score for each in batched} == pytest.approx(dict(zip(texts, scores, strict=True)), abs=2e-3)
+
+
+@pytest.mark.parametrize("head", ["transducer", "ctc"])
+def test_a_stream_finds_what_the_whole_recording_gives(head, tmp_path):
+    model = descant.load(recogniser(tmp_path / "model", *CAUSAL), {"search.head": head})
+    session = model.stream(hot_words={"fox": 60}, nbest=2)
     for piece in torch.from_numpy(AUDIO).split(1000):
         session.accept(piece)
-    assert session.finish().text == "fox"
-    with pytest.raises(DescantError, match="leaves a scorer no choice"):
-        descant.load(stored, {"search.head": "ctc"}).stream()
+    streamed, whole = session.finish(), model.transcribe(AUDIO, hot_words={"fox": 60}, nbest=2)
+    assert "fox" in streamed.text and [each.text for each in streamed.nbest] == [each.text for each in whole.nbest]
 
 
 def test_a_blank_leaves_a_ctc_prefix_as_it_is():

@@ -44,7 +44,7 @@ def parse_hot_words(lines: Iterable[str] | Mapping[str, float | None], source: s
         place = f"{source}, line {number}"
         if not isinstance(line, str):
             remedy = 'Give a list of phrases, or a mapping such as {"New York": 3}.'
-            raise DescantError(f"{place}: a hot word is text, and this is a {type(line).__name__}.", remedy)
+            raise DescantError(f"{place}: a hot word is text, not {type(line).__name__}.", remedy)
         if len(line.strip()) > MAX_CHARACTERS:
             remedy = "Write one short phrase on each line. For running text, use `descant lm`."
             raise DescantError(f"{place}: the phrase has over {MAX_CHARACTERS} characters.", remedy)
