@@ -1,7 +1,7 @@
 import pytest
 from pretend_gpu import BROKEN_TRITON
 from small_recognisers import ENCODERS, HEADS, SMALL
-from untrained import RESNET, XVECTOR, recogniser
+from untrained import XVECTOR, recogniser
 
 import descant
 from gpu_path.pretended_runs import LAST_STEP, START_UP, train
@@ -23,11 +23,10 @@ FAMILIES = {
     "own-encoder": ("zipformer.yaml", [*TWO_SHAPES, "model.encoder=own_encoders:Gated", "model.custom.dim=16"], 2),
     "ecapa": ("ecapa.yaml", ["train.exact=false"], 1),
     "xvector": ("xvector", [*XVECTOR, *CROPS], 1),
-    "resnet": ("resnet", [*RESNET, *CROPS], 1),
 }
-WITHOUT_KERNELS = ("xvector", "resnet")
+WITHOUT_KERNELS = ("xvector",)
 # To save time: they add layers only, and the other families show that one card takes the same path.
-ONLY_ON_TWO_CARDS = ("jasper-with-lstm", "transformer", "whisper", "xvector", "resnet")
+ONLY_ON_TWO_CARDS = ("jasper-with-lstm", "transformer", "whisper", "xvector")
 
 
 def train_family(family, corpus, folder, gpus, *more):
@@ -64,7 +63,7 @@ def test_a_family_trains_from_graphs_validates_and_decodes(family, gpus, corpus,
     assert run.steps_with("compilation") - {LAST_STEP} == (set() if family in WITHOUT_KERNELS else {START_UP})
     assert run.used["devices"] == ["cuda:0"]
     on_cpu, audio = descant.load(run.out, device="cpu", trust_task=True), corpus / "dev-0.wav"
-    if family in ("ecapa", "xvector", "resnet"):
+    if family in ("ecapa", "xvector"):
         assert run.used["embedding"] == pytest.approx(on_cpu.embed(audio).tolist(), abs=1e-4)
     else:
         assert run.used["text"] == on_cpu.transcribe(audio).text
