@@ -4,10 +4,12 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from descant.cli.analysis import By, Errors, TrainedOn, print_evaluation
 from descant.cli.decoding import Beam, Head, Int8, Language, Method, load_model, search_overrides
+from descant.cli.der import Collar, Rttm, SkipOverlap, Uem, der_if_asked
+from descant.cli.diarise import Speakers
 from descant.cli.options import (
     Device,
     Json,
@@ -30,6 +32,7 @@ PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def evaluate(
+    context: Context,
     model: Model,
     manifest: Manifest,
     overrides: Annotated[
@@ -50,6 +53,9 @@ def evaluate(
     trials: Trials = None,
     cohort: Annotated[Path | None, Option(help="Other speakers, against whom scores are s-normalised.")] = None,
     top: Annotated[int | None, Option(help="How many of the nearest cohort speakers count. Default: 300.")] = None,
+    plda: Annotated[Path | None, Option(help="Other speakers, on whom PLDA is fitted to score the trials.")] = None,
+    plda_rank: Annotated[int | None, Option(help="Dimensions in which PLDA's speakers differ. Default: 100.")] = None,
+    plda_scale: Annotated[float | None, Option(help="The weight of one recording in PLDA's fit. Default: 1.")] = None,
     scores: Annotated[Path | None, Option(help="Write each trial's score here.")] = None,
     det: Annotated[Path | None, Option(help="Write a DET plot here, as .png, .svg or .pdf.")] = None,
     store_threshold: Annotated[bool, Option("--store-threshold", help="Make `verify` decide at this EER.")] = False,
@@ -59,13 +65,22 @@ def evaluate(
     overwrite: Overwrite = False,
     audio_root: AudioRoot = None,
     run_pipes: RunPipes = False,
+    rttm: Rttm = None,
+    uem: Uem = None,
+    collar: Collar = None,
+    skip_overlap: SkipOverlap = False,
+    speakers: Speakers = None,
 ) -> None:
     """Score a model on a manifest. Error rates are in percent."""
+    if der := der_if_asked(context):
+        print_figures(der, json)
+        return
     if det and det.suffix.lower() not in PLOT_SUFFIXES:
         raise DescantError(f"Cannot tell a picture's format from {det}.", f"End it in {' or '.join(PLOT_SUFFIXES)}.")
     sets_threshold = store_threshold or false_accepts is not None
-    if sets_threshold and cohort:
-        raise DescantError("`verify` compares cosines, which --cohort would change.", "Leave out one of the two.")
+    if sets_threshold and (cohort or plda):
+        option = "--cohort" if cohort else "--plda"
+        raise DescantError(f"`verify` compares cosines, which {option} would change.", "Leave out one of the two.")
     from descant.inference import thresholds
     from descant.inference.speakers import COHORT_TOP
     from descant.tasks.abilities import Embeds, Transcribes
@@ -82,13 +97,16 @@ def evaluate(
         "--det": det,
     }
     of_trials["--false-accepts"] = false_accepts
+    of_trials |= {"--plda": plda, "--plda-rank": plda_rank, "--plda-scale": plda_scale}
     of_trials_given = [name for name, value in of_trials.items() if value is not None]
     _refuse_unless(loaded, Embeds, "a speaker model", of_trials_given + ["--store-threshold"] * store_threshold)
     of_texts = {"--errors": errors, "--by": by, "--train": train}
     _refuse_unless(loaded, Transcribes, "a recogniser", [name for name, value in of_texts.items() if value])
     if top is not None and not cohort:
         logger.warning("--top has no effect: there is no --cohort.")
-    if errors or not (cohort or scores or det or sets_threshold):
+    if not plda and (plda_rank, plda_scale) != (None, None):
+        raise DescantError("--plda-rank and --plda-scale need --plda.", "Give --plda MANIFEST, or leave them out.")
+    if errors or not (cohort or plda or scores or det or sets_threshold):
         figures = loaded.evaluate(manifest, trials, errors=errors, overwrite=overwrite, by=by or (), train=train or ())
         print_evaluation(figures, json)
         return
@@ -96,13 +114,14 @@ def evaluate(
     from descant.storage.kinds import DET_PLOT, SCORES
     from descant.storage.outputs import Outputs
 
-    outputs = Outputs(overwrite, files=[trials], manifests=[manifest, cohort], model=loaded.folder)
+    outputs = Outputs(overwrite, files=[trials], manifests=[manifest, cohort, plda], model=loaded.folder)
     for path, kind in (scores, SCORES), (det, DET_PLOT):
         if path:
             outputs.check_file(path, kind)
     if sets_threshold:
         thresholds.check_request(loaded, false_accepts)
-    scored = loaded.score_trials(manifest, trials, cohort, COHORT_TOP if top is None else top)
+    top = COHORT_TOP if top is None else top
+    scored = loaded.score_trials(manifest, trials, cohort, top, plda=plda, plda_rank=plda_rank, plda_scale=plda_scale)
     if scores:
         write_scores(scores, scored)
     if det:
