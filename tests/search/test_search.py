@@ -98,6 +98,7 @@ def test_searches_run_under_autocast(search):
 def test_no_value_is_read_before_the_end(search, monkeypatch):
     model, encoder_out, lengths = (part.to("meta") for part in random_case([3, 2]))
     monkeypatch.setattr(transducer, "read_hypotheses", lambda tokens, log_probs: (tokens.shape, log_probs.shape))
+    monkeypatch.setattr(transducer, "ranked_hypotheses", lambda scores, _, read, whole: read(scores.argmax(1, True)))
     assert search(model.decoder, model.joiner, encoder_out, lengths, blank_penalty=1.0) == ((2, 3), (2, 3))
 
 

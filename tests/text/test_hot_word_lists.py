@@ -25,7 +25,7 @@ ENGLISH = ["NEW YORK IS A CITY", "WI FI IS NOT A WIRE", "THE CITY IS NEW"] * 20
     ],
 )
 def test_a_line_is_a_phrase_and_perhaps_a_weight(line, text, weight):
-    assert parse_hot_words(["sep=;", "Phrase;Weight", "", ";;", line], "list") == [(text, weight)]
+    assert parse_hot_words(["sep=;", "Phrase;Weight", "# cities", "", ";;", line], "list") == [(text, weight)]
 
 
 @pytest.mark.parametrize(

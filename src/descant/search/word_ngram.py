@@ -86,8 +86,14 @@ def build_lexicon(ngram: NGram, vocabulary: Vocabulary) -> tuple[Automaton, Lexi
     may_end_word = ends_word | np.array([is_unspaced(text[:1]) for text in vocabulary.texts])
     opening, first_nodes = tree.follow(torch.full((size,), BETWEEN), torch.arange(size))
     opening[separates], first_nodes[separates], opening[~may_end_word] = 0, BETWEEN, _BARRED
-    tables = words, closing.astype(np.float32), np.where(ends_word, _BARRED, 0).astype(np.float32)
-    return tree, Lexicon(*map(torch.from_numpy, tables), opening, first_nodes, torch.tensor(coverage))
+    return tree, Lexicon(
+        words=torch.from_numpy(words),
+        closing=torch.from_numpy(closing).float(),
+        inside=torch.from_numpy(np.where(ends_word, _BARRED, 0)).float(),
+        opening=opening,
+        first_nodes=first_nodes,
+        coverage=torch.tensor(coverage),
+    )
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,7 @@ class _Reader:
             filled = np.flatnonzero(pc.binary_length(lines).to_numpy())
             lines, numbers, start = lines.take(filled), filled + self._lines_read + 1, 0
             self._lines_read += block.count("\n")
-            for end in np.flatnonzero(pc.starts_with(lines, "\\").to_numpy(zero_copy_only=False)):
+            for end in pc.indices_nonzero(pc.starts_with(lines, "\\")).to_pylist():
                 yield lines[start:end], numbers[start:end], lines[end].as_py().rstrip("\x1a")
                 start = end + 1
             yield lines[start:], numbers[start:], ""

@@ -49,7 +49,7 @@ def parse_hot_words(lines: Iterable[str] | Mapping[str, float | None], source: s
             remedy = "Write one short phrase on each line. For running text, use `descant lm`."
             raise DescantError(f"{place}: the phrase has over {MAX_CHARACTERS} characters.", remedy)
         text, weight = (line, lines[line]) if isinstance(lines, Mapping) else _split(line)
-        if weight is not None and not (isinstance(weight, Real) and abs(weight) <= MAX_WEIGHT):
+        if weight is not None and not (isinstance(weight, Real) and abs(float(weight)) <= MAX_WEIGHT):
             remedy = f"Give a number from -{MAX_WEIGHT} to {MAX_WEIGHT}. Usual weights are 1 to 4."
             raise DescantError(f"{place}: {text!r} has the weight {weight!r}.", remedy)
         if normalise(text):
@@ -62,7 +62,7 @@ def parse_hot_words(lines: Iterable[str] | Mapping[str, float | None], source: s
 def _split(line: str) -> tuple[str, float | None]:
     """A spreadsheet adds quotation marks, a header, and separators for empty cells."""
     line = line.strip().strip("\t,;| ")
-    if declared_separator(line) or line == "sep=" or _HEADER.fullmatch(line):
+    if declared_separator(line) or line == "sep=" or line.startswith("# ") or _HEADER.fullmatch(line):
         return "", None
     found = _WEIGHTED.fullmatch(line)
     text = (found[1] if found else line).strip()
