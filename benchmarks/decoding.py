@@ -34,11 +34,12 @@ from descant.scoring.texts import comparable_texts
 OTHER_WORDS, LONG_LIST, ENTRIES, VOCABULARY, PASSES = 100, 1000, 5_000_000, 200_000, 5
 # In a new process, whose peak memory is then that of loading alone.
 LOADING = """
-import resource, sys, time, descant
+import re, sys, time, descant
 model = descant.load(sys.argv[1], device="cpu")
 began = time.process_time()
 model.with_search(lm=sys.argv[2])
-print(f"{time.process_time() - began:.1f} CPU s, peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")
+peak = int(re.search(r"VmHWM:\s*(\d+)", open("/proc/self/status").read())[1]) * 1024
+print(f"{time.process_time() - began:.1f} CPU s, peak {peak / 1e9:.2f} GB with torch and the recogniser")
 """
 
 
@@ -65,9 +66,7 @@ def hot_words(arguments: argparse.Namespace, folder: Path) -> None:
     listed = set(before[0].values())
     after = errors(model.with_search(hot_words=[*listed, *random.Random(0).sample(unsaid, OTHER_WORDS)]), utterances)
     mended = len(before[0].keys() - after[0].keys())
-    print(
-        f"{len(listed)} listed words. Of their {len(before[0])} misses, {mended} are mended: {mended / len(before[0]):.0%}"
-    )
+    print(f"{len(listed)} listed words; {mended} of {len(before[0])} misses mended: {mended / len(before[0]):.0%}")
     for name, (missed, inserted) in ("without", before), ("with", after):
         wrong = Counter(missed.values()) + inserted
         on_list = sum(wrong[word] for word in listed)
