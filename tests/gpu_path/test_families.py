@@ -104,3 +104,11 @@ def test_without_triton_the_plain_losses_train_as_the_kernels_would(corpus, tmp_
     assert not plain.steps_with("compilation")
     plain.check_fast_path()
     assert plain.losses == pytest.approx(usual.losses, rel=1e-3)
+
+
+def test_a_language_model_trains_from_graphs(corpus, tmp_path):
+    settings = [f"text.tokenizer={recogniser(tmp_path / 'asr')}", "model.dim=16", "batch.max_shapes=2"]
+    run = train("lm-lstm", settings, corpus, tmp_path, TWO_CARDS)
+    run.check_fast_path()
+    (validated,) = [line["dev"] for line in run.metrics if "dev" in line]
+    assert descant.load(run.out, device="cpu").evaluate(corpus / "dev.jsonl") == pytest.approx(validated, rel=1e-3)
