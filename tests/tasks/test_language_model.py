@@ -107,6 +107,14 @@ def test_plan_counts_tokens_and_excludes_what_no_batch_holds(texts, tmp_path):
     assert (figures["sentences"], figures["tokens"], figures["excluded"]) == (2, 12, 1)
 
 
+def test_prose_is_brought_to_the_only_case_and_signs_that_the_recogniser_writes(tmp_path):
+    (tmp_path / "text.txt").write_text("A QUICK FOX, HIGH!")
+    words = [f"text.tokenizer={recogniser(tmp_path / 'asr')}"]
+    assert plan("lm-lstm", words, train=tmp_path / "text.txt")["tokens"] == len("a quick fox high") + 1
+    with pytest.raises(DescantError, match="cannot write"):
+        plan("lm-lstm", [*words, "text.case=keep"], train=tmp_path / "text.txt")
+
+
 def test_a_long_line_is_cut_and_loses_nothing(tmp_path):
     line = "One, two. Three! " + "word " * 300 + "x" * 700
     pieces = list(cut_line(line))

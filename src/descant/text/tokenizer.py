@@ -114,6 +114,6 @@ def _check_coverage(tokenizer: Tokenizer, counts: dict[str, int], reserved: list
         raise DescantError(
             f"{problem}: {unknown:.0%} of the transcripts' {units} are unknown to it.",
             "Match the transcripts' case (text.case) and script to the tokenizer, "
-            "or unset text.tokenizer to train a new one.",
+            "or, to train a recogniser with new tokens, unset text.tokenizer.",
         )
     logger.warning("%s, found in the transcripts. The model will not learn to write them.", problem)
