@@ -33,7 +33,7 @@ from descant.scoring.texts import comparable_texts
 
 OTHER_WORDS, LONG_LIST, ENTRIES, VOCABULARY, PASSES = 100, 1000, 5_000_000, 200_000, 5
 # In a new process, whose peak memory is then that of loading alone.
-LOADING = """
+LOADING = r"""
 import re, sys, time, descant
 model = descant.load(sys.argv[1], device="cpu")
 began = time.process_time()
