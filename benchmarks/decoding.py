@@ -95,8 +95,8 @@ def speed(arguments: argparse.Namespace, folder: Path) -> None:
     model, rng = descant.load(stored, ["search.method=beam"], device="cpu"), random.Random(0)
     letters = [text for text in model.vocabulary.texts[3:] if text.strip()]
     words = ["".join(rng.choices(letters, k=rng.randint(1, 4))) for _ in range(VOCABULARY)]
-    write_ngram(stored, words, "words", 3, 240_000, folder / "words.arpa")
-    write_ngram(stored, words, "tokens", 5, 70_000, folder / "tokens.arpa")
+    write_ngram(stored, words, "words", 3, 290_000, folder / "words.arpa")
+    write_ngram(stored, words, "tokens", 5, 75_000, folder / "tokens.arpa")
     ways = {
         "beam search alone": model,
         f"{LONG_LIST:,} hot words": model.with_search(hot_words=words[:LONG_LIST]),
