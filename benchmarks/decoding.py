@@ -36,10 +36,11 @@ OTHER_WORDS, LONG_LIST, ENTRIES, VOCABULARY, PASSES = 100, 1000, 5_000_000, 200_
 LOADING = r"""
 import re, sys, time, descant
 model = descant.load(sys.argv[1], device="cpu")
-began = time.process_time()
+def gigabytes(name):
+    return int(re.search(name + r":\s*(\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e9
+before, began = gigabytes("VmRSS"), time.process_time()
 model.with_search(lm=sys.argv[2])
-peak = int(re.search(r"VmHWM:\s*(\d+)", open("/proc/self/status").read())[1]) * 1024
-print(f"{time.process_time() - began:.1f} CPU s, peak {peak / 1e9:.2f} GB with torch and the recogniser")
+print(f"{time.process_time() - began:.1f} CPU s, at most {gigabytes('VmHWM') - before:.2f} GB on top of {before:.2f}")
 """
 
 
@@ -96,7 +97,7 @@ def speed(arguments: argparse.Namespace, folder: Path) -> None:
     letters = [text for text in model.vocabulary.texts[3:] if text.strip()]
     words = ["".join(rng.choices(letters, k=rng.randint(1, 4))) for _ in range(VOCABULARY)]
     write_ngram(stored, words, "words", 3, 290_000, folder / "words.arpa")
-    write_ngram(stored, words, "tokens", 5, 75_000, folder / "tokens.arpa")
+    write_ngram(stored, words, "tokens", 5, 140_000, folder / "tokens.arpa")
     ways = {
         "beam search alone": model,
         f"{LONG_LIST:,} hot words": model.with_search(hot_words=words[:LONG_LIST]),

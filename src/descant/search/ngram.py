@@ -18,7 +18,7 @@ from descant.text.arpa import END, NEVER, START, UNKNOWN, Arpa, Entries
 from descant.text.units import BLANK_ID
 
 LN_10 = math.log(10)
-_BLOCK = 1 << 20
+_BLOCK = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -128,9 +128,9 @@ def _build(orders: list[Entries], size: int) -> Automaton:
     states = bounds[-2] + 1
     targets = np.arange(1, bounds[-1] + 1, dtype=np.int32)
     targets[states - 1 :] = 0
-    automaton = Automaton.of(np.concatenate(keys), np.concatenate(weights) * np.float32(LN_10), targets, states, size)
+    automaton = Automaton.of(_joined(keys), _joined(weights) * np.float32(LN_10), targets, states, size)
     all_keys, all_weights, _, _, links, all_backoffs = automaton.arrays
-    all_backoffs[1:] = np.concatenate(backoffs)[: states - 1] * LN_10
+    all_backoffs[1:] = _joined(backoffs)[: states - 1] * LN_10
     for low, high in pairwise(bounds[1:]):
         for start in range(low, high, _BLOCK):
             arcs = slice(start, min(start + _BLOCK, high))
@@ -140,6 +140,13 @@ def _build(orders: list[Entries], size: int) -> Automaton:
             all_weights[arcs] = np.where(np.isnan(all_weights[arcs]), backed_off, all_weights[arcs])
             (links[1:] if high < states else targets)[arcs] = found[1].numpy()
     return automaton
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    """The list is emptied, which frees the parts."""
+    joined = np.concatenate(parts)
+    parts.clear()
+    return joined
 
 
 def _sorted_arcs(orders: list[Entries], size: int) -> tuple[list[np.ndarray], list[np.ndarray], list[np.ndarray]]:

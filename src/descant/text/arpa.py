@@ -54,6 +54,8 @@ def read_arpa(path: Path) -> Arpa:
         raise DescantError(f"{path} is damaged UTF-16 text.", "Save it as UTF-8.") from None
     except OSError as error:
         raise DescantError(f"Cannot read the language model {path}: {error.strerror}.", "Check the path.") from None
+    finally:
+        pa.default_memory_pool().release_unused()
 
 
 class _Reader:
