@@ -23,12 +23,15 @@ OUTLIER_CLUSTERS = 6
 FEWEST_WINDOWS = 3
 """Of a first cluster, on average."""
 
-SPREADS_APART = 0.9
-COSINE_LOST = 0.4
+SPREADS_APART = 0.6
+COSINE_LOST = 0.27
 """Two clusters are two voices if the cosine between their windows is lower than that within one voice, by either
 SPREADS_APART spreads or this fraction. The first suits a model whose cosines are all high, the second any other."""
-DOUBT_SECONDS = 2.0
-"""A cluster with only this much speech must be twice as far from the others."""
+SECOND_VOICE = 1.7
+"""A recording has one speaker unless some two clusters are this many times as far apart."""
+DOUBT_SECONDS, DOUBT_FRACTION, MOST_DOUBT_SECONDS = 1.5, 0.035, 8.0
+"""A cluster with only DOUBT_SECONDS and this fraction of all speech must be twice as far from the others.
+The more someone says, the likelier it is that a few passages sound unlike the rest."""
 PRIOR_SECONDS = 10.0
 """A cluster's own spread counts as much as the recording's once it has this much speech."""
 CHANGE_COST, CHANGE_COST_AT_PAUSE = 2.0, 0.7
@@ -58,7 +61,7 @@ def cluster(embeddings: np.ndarray, windows: np.ndarray, speakers: int | None = 
     labels = _first_clusters(described, speakers or 1)
     while labels.max() >= (speakers or 1):
         separations = _separations(described, labels)
-        if speakers is None and separations.min() > 1:
+        if speakers is None and separations.min() > 1 and separations[separations < np.inf].max() > SECOND_VOICE:
             break
         kept, merged = np.unravel_index(separations.argmin(), separations.shape)
         labels = _reassign(described, _renumbered(np.where(labels == merged, kept, labels)), speakers or 1)
@@ -120,7 +123,8 @@ def _separations(windows: _Windows, labels: np.ndarray) -> np.ndarray:
     cosine_lost = (_squared_distances(centres, centres) - chance - chance[:, None]) / 2
     spread = (spreads + spreads[:, None]) / 2
     needed = np.minimum(SPREADS_APART * spread, COSINE_LOST * np.maximum(1 - spread, 0.1))
-    separations = cosine_lost / needed / (1 + DOUBT_SECONDS / np.minimum(seconds, seconds[:, None]))
+    doubt = min(DOUBT_SECONDS + DOUBT_FRACTION * seconds.sum(), MOST_DOUBT_SECONDS)
+    separations = cosine_lost / needed / (1 + doubt / np.minimum(seconds, seconds[:, None]))
     np.fill_diagonal(separations, np.inf)
     return separations
 
