@@ -4,8 +4,9 @@ from safetensors.numpy import load_file
 
 from descant.data.audio import read_audio, whole_file
 from descant.inference.diarisation import clustering, spectral
+from descant.inference.diarisation.changes import join_turns, split_at_changes
 from descant.inference.diarisation.speech import RATE, find_speech
-from descant.inference.diarisation.windows import _clips, cut_windows, join_windows
+from descant.inference.diarisation.windows import _clips, cut_windows
 from descant.transcripts.turns import Turn
 
 
@@ -58,8 +59,21 @@ def test_identical_embeddings_are_one_speaker():
 
 
 def test_turns_meet_in_the_middle_bridge_short_pauses_and_stay_in_the_recording():
-    windows = cut_windows(np.array([[0, 2.25], [3, 4], [8, 9]]))
-    assert join_windows(windows, "abbb", 9.1) == [Turn("a", 0, 1.125), Turn("b", 1.125, 4.25), Turn("b", 7.75, 9.1)]
+    parts = np.array([[0, 1], [1.25, 2.25], [3, 4], [8, 9]])
+    assert join_turns(parts, "abbb", 9.1) == [Turn("a", 0, 1.125), Turn("b", 1.125, 4.25), Turn("b", 7.75, 9.1)]
+
+
+@pytest.mark.parametrize("true", [4.1, 4.9, 5.6])
+def test_a_change_without_a_pause_is_moved_to_its_true_time(true):
+    def embed(windows):
+        after = ((windows[:, 1] - true) / np.diff(windows)[:, 0]).clip(0, 1)
+        return windows, np.stack([1 - after, after], 1)
+
+    speech = np.array([[0, 10.0], [12, 13]])
+    windows, embeddings = embed(cut_windows(speech))
+    parts, labels = split_at_changes(speech, windows, embeddings, (windows.mean(1) > 5).astype(int), embed)
+    np.testing.assert_allclose(parts, [[0, true], [true, 10], [12, 13]], atol=0.15)
+    assert labels.tolist() == [0, 1, 1]
 
 
 def test_windows_are_cut_from_blocks_of_any_size():

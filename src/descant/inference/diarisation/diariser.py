@@ -1,4 +1,4 @@
-"""A recording in, turns out. The audio is read twice, a block at a time, so its length costs little memory."""
+"""A recording in, turns out. The audio is read three times, a block at a time, so its length costs little memory."""
 
 import logging
 from collections.abc import Callable, Iterable
@@ -16,8 +16,9 @@ from descant.data.audio.samples import checked_rate, checked_samples
 from descant.data.codecs import open_audio
 from descant.errors import DescantError
 from descant.inference.diarisation import speech
+from descant.inference.diarisation.changes import join_turns, split_at_changes
 from descant.inference.diarisation.clustering import MOST_SPEAKERS, cluster
-from descant.inference.diarisation.windows import cut_windows, embed_windows, join_windows
+from descant.inference.diarisation.windows import cut_windows, embed_windows
 from descant.inference.identification import Identifier
 from descant.inference.loaded import BLOCK_SECONDS, Audio, LoadedModel
 from descant.inference.voices import Voices
@@ -71,15 +72,20 @@ class Diariser:
             raise AudioError(
                 f"{name} lasts {seconds / 3600:.1f} hours, and at most {MAX_HOURS} are diarised.", "Cut it into parts."
             )
-        windows = cut_windows(speech.find_speech(blocks_at(speech.RATE)))
-        windows, embeddings = embed_windows(self._model, blocks_at(self._model.sample_rate), windows)
+
+        def embed(windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return embed_windows(self._model, blocks_at(self._model.sample_rate), windows)
+
+        stretches = speech.find_speech(blocks_at(speech.RATE))
+        windows, embeddings = embed(cut_windows(stretches))
         if not len(windows):
             return Diarisation([])
         labels = cluster(embeddings, windows, self._speakers)
         names = self._names(embeddings, labels)
         if self._speakers and len(names) < self._speakers:
             logger.warning("%s has too little speech for %d speakers; it gets %d.", name, self._speakers, len(names))
-        turns = join_windows(windows, [names[label] for label in labels.tolist()], seconds)
+        parts, labels = split_at_changes(stretches, windows, embeddings, labels, embed)
+        turns = join_turns(parts, [names[label] for label in labels.tolist()], seconds)
         return Diarisation([_on_the_clock(turn, delay) for turn in turns])
 
     def _names(self, embeddings: np.ndarray, labels: np.ndarray) -> dict[int, str]:

@@ -1,29 +1,24 @@
-"""Short, overlapping windows of speech, their embeddings, and the way back from labelled windows to turns."""
+"""Short, overlapping windows of speech, and their embeddings."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from descant.data.readers.entries import chunks
 from descant.inference.loaded import LoadedModel
-from descant.inference.prediction import BATCH_SECONDS, predict_waveforms, release_freed_memory
-from descant.transcripts.turns import Turn
+from descant.inference.prediction import BATCH_SECONDS, predict_waveforms
 
 WINDOW_SECONDS = 1.5
 HOP_SECONDS = 0.75
-MARGIN_SECONDS = 0.25
-"""A turn reaches this far beyond its speech, since the detector misses weak sounds at the edges."""
-LONGEST_PAUSE_SECONDS = 1.2
-"""Within a turn."""
 
 
-def cut_windows(speech: np.ndarray) -> np.ndarray:
+def cut_windows(speech: np.ndarray, seconds: float = WINDOW_SECONDS, hop: float = HOP_SECONDS) -> np.ndarray:
     """(windows, 2) in seconds, spread evenly over each stretch of speech. A short stretch is one short window."""
     windows = [np.zeros((0, 2))]
     for start, end in speech.tolist():
-        length = min(WINDOW_SECONDS, end - start)
-        starts = np.linspace(start, end - length, 1 + math.ceil((end - start - length) / HOP_SECONDS - 1e-6))
+        length = min(seconds, end - start)
+        starts = np.linspace(start, end - length, 1 + math.ceil((end - start - length) / hop - 1e-6))
         windows.append(starts[:, None] + [0, length])
     return np.concatenate(windows)
 
@@ -36,22 +31,8 @@ def embed_windows(
     clips = _clips(iter(blocks), np.round(windows * model.sample_rate).astype(int))
     for batch in chunks(clips, int(BATCH_SECONDS[model.device.type] / WINDOW_SECONDS)):
         results += predict_waveforms(model.task, batch, model.device)
-        release_freed_memory()
     usable = [row for row, each in enumerate(results) if isinstance(each, np.ndarray) and 0 < abs(each).max() < np.inf]
     return windows[usable], np.array([results[row] for row in usable], float)
-
-
-def join_windows(windows: np.ndarray, speakers: Sequence[str], seconds: float) -> list[Turn]:
-    """Two speakers' windows meet in the middle of their overlap, or of a short pause. `seconds` is the recording's."""
-    middles = (windows[:-1, 1] + windows[1:, 0]) / 2
-    starts = np.maximum(windows[:, 0] - MARGIN_SECONDS, np.append(0, middles)).tolist()
-    ends = np.minimum(windows[:, 1] + MARGIN_SECONDS, np.append(middles, seconds)).tolist()
-    turns: list[Turn] = []
-    for row, speaker in enumerate(speakers):
-        goes_on = row and speaker == speakers[row - 1] and windows[row, 0] - windows[row - 1, 1] < LONGEST_PAUSE_SECONDS
-        start = turns.pop().start if goes_on else starts[row]
-        turns.append(Turn(speaker, start, ends[row]))
-    return turns
 
 
 def _clips(blocks: Iterator[np.ndarray], spans: np.ndarray) -> Iterator[np.ndarray]:
