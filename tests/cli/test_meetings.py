@@ -89,6 +89,10 @@ def test_turns_are_written_named_and_scored(capsys):
     assert (of_file["confusion"], of_file["collar"], of_file["overlap"]) == (pytest.approx(100 / 3), 0.25, "scored")
     for where in ["true.rttm"], ["my talk.wav", "--rttm", "true.rttm"]:
         assert json.loads(command(capsys, "evaluate", "model", *where, "--speakers", "2", "--json").out) == of_file
+    Path("meetings").mkdir()
+    for name in "true.rttm", "my talk.wav":
+        shutil.copy(name, "meetings")
+    assert json.loads(command(capsys, "evaluate", "model", "meetings", "--speakers", "2", "--json").out) == of_file
     Path("a.uem").write_text("my_talk 1 5 6\n")
     lines = command(capsys, "evaluate", "found.rttm", "true.rttm", "--uem", "a.uem", "--skip-overlap", "--collar", "0")
     figures = dict(map(str.split, lines.out.splitlines()))

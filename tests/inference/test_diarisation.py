@@ -63,7 +63,7 @@ def test_turns_meet_in_the_middle_bridge_short_pauses_and_stay_in_the_recording(
     assert join_turns(parts, "abbb", 9.1) == [Turn("a", 0, 1.125), Turn("b", 1.125, 4.25), Turn("b", 7.75, 9.1)]
 
 
-@pytest.mark.parametrize("true", [4.1, 4.9, 5.6])
+@pytest.mark.parametrize("true", [4.6, 5.3, 6.1])
 def test_a_change_without_a_pause_is_moved_to_its_true_time(true):
     def embed(windows):
         after = ((windows[:, 1] - true) / np.diff(windows)[:, 0]).clip(0, 1)

@@ -1,4 +1,4 @@
-"""From labelled windows to turns. The windows are too long to show just when the speaker changes, so shorter ones do."""
+"""From labelled windows to turns. Shorter windows show just when the speaker changes."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
