@@ -7,7 +7,20 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Option
 
 from descant.cli.analysis import By, Errors, TrainedOn, print_evaluation
-from descant.cli.decoding import Beam, Head, Int8, Language, Method, load_model, search_overrides
+from descant.cli.decoding import (
+    Beam,
+    Head,
+    HotWords,
+    Int8,
+    Language,
+    Lm,
+    Lodr,
+    Method,
+    Nbest,
+    Rescore,
+    load_model,
+    search_overrides,
+)
 from descant.cli.der import Collar, Rttm, SkipOverlap, Uem, der_if_asked
 from descant.cli.diarise import Speakers
 from descant.cli.options import (
@@ -44,6 +57,12 @@ def evaluate(
     beam: Beam = None,
     head: Head = None,
     language: Language = None,
+    hot_words: HotWords = None,
+    lm: Lm = None,
+    lodr: Lodr = None,
+    rescore: Rescore = False,
+    nbest: Nbest = None,
+    tune: Annotated[bool, Option("--tune", help="Find the best weights for --lm and --hot-words on this set.")] = False,
     device: Device = None,
     trust_task: TrustTask = False,
     int8: Int8 = False,
@@ -85,8 +104,10 @@ def evaluate(
     from descant.inference.speakers import COHORT_TOP
     from descant.tasks.abilities import Embeds, Transcribes
 
-    search = search_overrides(method=method, beam=beam, head=head, language=language)
-    loaded = load_model(model, search, device, trust_task, overrides or ())
+    search = search_overrides(
+        method=method, beam=beam, head=head, language=language, rescore=rescore or None, nbest=nbest
+    )
+    loaded = load_model(model, search, device, trust_task, overrides or (), hot_words=hot_words, lm=lm, lodr=lodr)
     if int8:
         loaded.use_int8()
     of_trials: dict[str, object] = {
@@ -100,15 +121,16 @@ def evaluate(
     of_trials |= {"--plda": plda, "--plda-rank": plda_rank, "--plda-scale": plda_scale}
     of_trials_given = [name for name, value in of_trials.items() if value is not None]
     _refuse_unless(loaded, Embeds, "a speaker model", of_trials_given + ["--store-threshold"] * store_threshold)
-    of_texts = {"--errors": errors, "--by": by, "--train": train}
+    of_texts = {"--errors": errors, "--by": by, "--train": train, "--tune": tune}
     _refuse_unless(loaded, Transcribes, "a recogniser", [name for name, value in of_texts.items() if value])
     if top is not None and not cohort:
         logger.warning("--top has no effect: there is no --cohort.")
     if not plda and (plda_rank, plda_scale) != (None, None):
         raise DescantError("--plda-rank and --plda-scale need --plda.", "Give --plda MANIFEST, or leave them out.")
     if errors or not (cohort or plda or scores or det or sets_threshold):
+        loaded, weights = loaded.tune(manifest) if tune else (loaded, {})
         figures = loaded.evaluate(manifest, trials, errors=errors, overwrite=overwrite, by=by or (), train=train or ())
-        print_evaluation(figures, json)
+        print_evaluation(figures | weights, json)
         return
     from descant.reports.trial_files import write_det_plot, write_scores
     from descant.storage.kinds import DET_PLOT, SCORES

@@ -78,7 +78,10 @@ class Head(ABC):
 
     @abstractmethod
     def search(self, encoded: Tensor, frames: Tensor, settings: SearchSettings, scorers: Scorers) -> list[Hypothesis]:
-        """The best hypothesis for each row of `encoded` (N, T, D). The scorers follow `settings.width` of them."""
+        """The best hypothesis for each row of `encoded` (N, T, D). The scorers follow `settings.width` of them.
+
+        With `settings.nbest`, each comes with its `others`.
+        """
 
 
 @runtime_checkable
@@ -92,3 +95,11 @@ class ScoresFrames(Protocol):
 
     def log_probs(self, encoded: Tensor) -> Tensor:
         """(N, T, D) to (N, T, V), with the blank as in CTC."""
+
+
+@runtime_checkable
+class KnowsLanguage(Protocol):
+    """A head that can tell, without audio, what it has learned to expect."""
+
+    def surprises(self, phrases: Sequence[Sequence[int]]) -> list[list[float]]:
+        """Each token's negative log-probability after those before it."""
