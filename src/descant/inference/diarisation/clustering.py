@@ -23,14 +23,14 @@ OUTLIER_CLUSTERS = 6
 FEWEST_WINDOWS = 3
 """Of a first cluster, on average."""
 
-SPREADS_APART = 0.6
-COSINE_LOST = 0.27
+SPREADS_APART = 0.55
+COSINE_LOST = 0.25
 """Two clusters are two voices if the cosine between their windows is lower than that within one voice, by either
 SPREADS_APART spreads or this fraction. The first suits a model whose cosines are all high, the second any other."""
-SECOND_VOICE = 1.7
+SECOND_VOICE = 1.6
 """A recording has one speaker unless some two clusters are this many times as far apart."""
-DOUBT_SECONDS, DOUBT_FRACTION, MOST_DOUBT_SECONDS = 1.5, 0.035, 8.0
-"""A cluster with only DOUBT_SECONDS and this fraction of all speech must be twice as far from the others.
+DOUBT_SECONDS, DOUBT_FRACTION = 1.5, 0.05
+"""A cluster with only so many seconds, or only this fraction of all speech, must be twice as far from the others.
 The more someone says, the likelier it is that a few passages sound unlike the rest."""
 PRIOR_SECONDS = 10.0
 """A cluster's own spread counts as much as the recording's once it has this much speech."""
@@ -123,8 +123,9 @@ def _separations(windows: _Windows, labels: np.ndarray) -> np.ndarray:
     cosine_lost = (_squared_distances(centres, centres) - chance - chance[:, None]) / 2
     spread = (spreads + spreads[:, None]) / 2
     needed = np.minimum(SPREADS_APART * spread, COSINE_LOST * np.maximum(1 - spread, 0.1))
-    doubt = min(DOUBT_SECONDS + DOUBT_FRACTION * seconds.sum(), MOST_DOUBT_SECONDS)
-    separations = cosine_lost / needed / (1 + doubt / np.minimum(seconds, seconds[:, None]))
+    smaller = np.minimum(seconds, seconds[:, None])
+    doubt = DOUBT_SECONDS / smaller + np.minimum(DOUBT_FRACTION * seconds.sum() / smaller, 1)
+    separations = cosine_lost / needed / (1 + doubt)
     np.fill_diagonal(separations, np.inf)
     return separations
 
