@@ -1,5 +1,5 @@
 # For a CPU and a few hours of speech.
-# Aims at: no published figure, as it follows no published recipe. docs/speakers.md has what it reaches.
+# Aims at: no published figure, as it follows no published recipe. docs/results.md has what it reaches.
 extends: ecapa
 expects: []
 model:

@@ -1,5 +1,5 @@
 # For a CPU and under an hour of speech.
-# Aims at: no published figure, as it follows no published recipe. docs/recognisers.md has what it reaches.
+# Aims at: no published figure, as it follows no published recipe. docs/results.md has what it reaches.
 model:
   encoder: recurrent
   recurrent: {front: strided, front_channels: [16, 32], layers: 3, dim: 96, residual: true, dropout: 0.2}

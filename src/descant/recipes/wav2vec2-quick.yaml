@@ -1,5 +1,5 @@
 # For a CPU and minutes of speech. The pretrained network is frozen and hears each utterance once at each speed.
-# Aims at: no published figure, as it follows no published recipe. docs/pretrained.md has what it reaches.
+# Aims at: no published figure, as it follows no published recipe. docs/results.md has what it reaches.
 starts_from: facebook/wav2vec2-base-960h
 model:
   encoder: wav2vec2

@@ -1,5 +1,5 @@
 # Fine-tuning Whisper (Radford et al., 2023), given as --init. The network and the tokens come from that model.
-# Aims at: no published figure, as OpenAI published no recipe for fine-tuning. docs/whisper.md has what it reaches.
+# Aims at: no published figure, as OpenAI published no recipe for fine-tuning. docs/results.md has what it reaches.
 # Departures:
 # - It trains without timestamps, earlier text as a prompt, or a loss on the language.
 # - The rate suits the tiny and base models. For medium and large, set optimiser.lr=0.000005.

@@ -1,5 +1,5 @@
 # For a CPU and under an hour of speech.
-# Aims at: no published figure, as it follows no published recipe. docs/training.md has what it reaches.
+# Aims at: no published figure, as it follows no published recipe. docs/results.md has what it reaches.
 model:
   downsampling: [1, 2, 4, 2]
   layers: [1, 1, 1, 1]
