@@ -61,7 +61,8 @@ def test_the_manuals_table_busies_the_cards_and_keeps_each_presets_step():
     assert rows
     for presets, row in rows:
         cells = [(int(count), int(seconds)) for count, seconds in re.findall(r"(\d+) × (\d+) s", row)]
-        assert [count for count, _ in cells[1:]] == cards
+        default = cells[0][0]
+        assert [count for count, _ in cells[1:]] == [each if default % each else default for each in cards]
         for preset in re.findall(r"`(.*?)`", presets):
             batch = recipes.resolve(preset, ())["batch"]
             assert cells[0] == (int(batch["per_step"]), int(batch["seconds"]))
