@@ -29,6 +29,7 @@ import descant
 from descant.data.audio import read_audio
 from descant.data.index import Index
 from descant.data.sentences import read_sentences
+from descant.inference.guidance.tuning import encoding_once
 from descant.scoring.texts import comparable_texts
 
 OTHER_WORDS, LONG_LIST, ENTRIES, VOCABULARY, PASSES = 100, 1000, 5_000_000, 200_000, 5
@@ -59,7 +60,8 @@ def errors(model, utterances) -> tuple[dict[tuple[int, int], str], Counter[str]]
 
 
 def hot_words(arguments: argparse.Namespace, folder: Path) -> None:
-    model, utterances = descant.load(arguments.model, arguments.settings), list(Index.open(arguments.manifest))
+    model = encoding_once(descant.load(arguments.model, arguments.settings))
+    utterances = list(Index.open(arguments.manifest))
     said = Counter(word for each in utterances for word in model.task.tokenizer.clean(each.text).split())
     texts = map(model.vocabulary.as_transcript, itertools.chain.from_iterable(read_sentences(arguments.others)))
     unsaid = sorted({word for text in texts for word in text.split() if word.isalpha()} - said.keys())

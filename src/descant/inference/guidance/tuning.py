@@ -43,8 +43,7 @@ def tune(model: Model, utterances: Sequence[Utterance], source: str | Path, rate
     unused = model.knowledge.settings_not_in_use()
     if not (names := [name for name in CANDIDATES if f"search.{name}" not in unused]):
         raise DescantError("There are no weights to tune.", "Add --lm or --hot-words.")
-    model = model.guided(model.knowledge, {})
-    vars(model.task)["encode_batch"] = _once(model.offering(TakesGuide, "a recogniser").encode_batch)
+    model = encoding_once(model)
     start = model.knowledge.with_defaults(model.asked_search)
     best, rates = {name: getattr(start, name) for name in names}, dict[tuple[float, ...], tuple[float, ...]]()
 
@@ -63,6 +62,13 @@ def tune(model: Model, utterances: Sequence[Utterance], source: str | Path, rate
 
 def as_settings(weights: Weights) -> str:
     return " ".join(f"search.{name}={value:g}" for name, value in weights.items())
+
+
+def encoding_once(model: Model) -> Model:
+    """The same model, which remembers the encoder's output for each batch, as do those that are made from it."""
+    model = model.guided(model.knowledge, {})
+    vars(model.task)["encode_batch"] = _once(model.offering(TakesGuide, "a recogniser").encode_batch)
+    return model
 
 
 def _once(encode: Encode) -> Encode:
