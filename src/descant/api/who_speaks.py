@@ -3,42 +3,61 @@
 Diarisation is imported late, because SciPy takes a while to load and no other use of a model needs it.
 """
 
+from collections.abc import Iterable
+from os import PathLike
 from pathlib import Path
+from typing import overload
 
+from descant.arguments import checked
+from descant.data.audio.forms import Audio
 from descant.inference.identification import Identification, Identifier, People, enrol
-from descant.inference.loaded import Audio, LoadedModel
+from descant.inference.loaded import LoadedModel
 from descant.inference.voices import Voices
 from descant.transcripts.turns import Diarisation
 
+File = str | PathLike[str]
+
 
 class WhoSpeaks(LoadedModel):
-    def enrol(self, people: People, sample_rate: int | None = None) -> Voices:
-        """From a folder with a sub-folder for each person, a manifest, or names with their files or samples."""
+    def enrol(self, people: People, sample_rate: float | None = None) -> Voices:
+        """Compute a voiceprint for each person, for `identify` and `diarise`. `enroll` is the same method.
+
+        `people` is a folder with a sub-folder for each person, a manifest with speakers, or a dict from each name to
+        one recording or a list of recordings.
+        """
         return enrol(self, people, sample_rate)
 
-    def identify(
-        self, audio: Audio, voices: Voices | str | Path, threshold: float | None = None, sample_rate: int | None = None
-    ) -> Identification:
-        """Which of the enrolled people speaks in a file or in samples, if any does."""
-        return Identifier(self, voices, threshold).identify(audio, sample_rate)
+    @overload
+    def identify(self, audio: Audio, voices: Voices | File, threshold: float | None = None, sample_rate: float | None = None) -> Identification: ...
+    @overload
+    def identify(self, audio: Iterable[Audio], voices: Voices | File, threshold: float | None = None, sample_rate: float | None = None) -> list[Identification]: ...
+    @checked
+    def identify(self, audio: Audio | Iterable[Audio], voices: Voices | File, threshold: float | None = None, sample_rate: float | None = None) -> Identification | list[Identification]:
+        """Say which of the enrolled people speaks in a recording, if any does. A list gives a list.
 
-    def diarise(
-        self,
-        audio: Audio,
-        sample_rate: int | None = None,
-        *,
-        speakers: int | None = None,
-        voices: Voices | str | Path | None = None,
-        threshold: float | None = None,
-    ) -> Diarisation:
-        """Who speaks when in a file or in samples. The number of `speakers` is found, unless it is given.
+        `voices` is the result of `enrol`, or its file. A person is named if the cosine is above `threshold`. The
+        default threshold suits the model and the enrolled voices.
+        """
+        identifier, given = Identifier(self, voices, threshold), self.given(audio, sample_rate)
+        return given.answer(identifier.identify_each(given.recordings()))
 
-        A speaker who matches one of the `voices` by more than `threshold` gets that name.
+    @overload
+    def diarise(self, audio: Audio, sample_rate: float | None = None, *, speakers: int | None = None, voices: Voices | File | None = None, threshold: float | None = None) -> Diarisation: ...
+    @overload
+    def diarise(self, audio: Iterable[Audio], sample_rate: float | None = None, *, speakers: int | None = None, voices: Voices | File | None = None, threshold: float | None = None) -> list[Diarisation]: ...
+    @checked
+    def diarise(self, audio: Audio | Iterable[Audio], sample_rate: float | None = None, *, speakers: int | None = None, voices: Voices | File | None = None, threshold: float | None = None) -> Diarisation | list[Diarisation]:
+        """Find who speaks when in a recording. A list gives a list. `diarize` is the same method.
+
+        The number of `speakers` is estimated unless it is given. A speaker whose cosine with one of the enrolled
+        `voices` is above `threshold` gets that person's name.
         """
         from descant.inference.diarisation.diariser import Diariser
 
-        return Diariser(self, speakers, voices, threshold).diarise(audio, sample_rate)
+        diariser, given = Diariser(self, speakers, voices, threshold), self.given(audio, sample_rate)
+        return given.answer(map(diariser.diarise, given.recordings()))
 
+    @checked
     def evaluate_diarisation(
         self,
         recordings: str | Path,
@@ -49,7 +68,11 @@ class WhoSpeaks(LoadedModel):
         skip_overlap: bool = False,
         speakers: int | None = None,
     ) -> dict[str, float | str]:
-        """The DER in percent, of an audio file, a folder or a manifest, against an RTTM file or a folder of them."""
+        """Diarise an audio file, a folder or a manifest, and return the DER and its parts in percent.
+
+        `rttm` is the reference: a file or a folder. Only the times in the `uem` file are scored. `collar` seconds
+        around each boundary of a reference turn are not scored, and with `skip_overlap` neither is overlapped speech.
+        """
         from descant.inference.diarisation.diariser import Diariser
         from descant.inference.diarisation.references import Reference
 

@@ -2,18 +2,18 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
-import numpy as np
-
-from descant.data.audio import AudioError, read_blocks, resample, turned_down, whole_file
-from descant.data.audio.samples import checked_rate, checked_samples
-from descant.data.codecs import open_audio
+from descant.arguments import describe
+from descant.messages import counted
+from descant.data.audio import AudioError
+from descant.data.audio.forms import Audio
+from descant.data.audio.recording import Given, Recording, open_recording
 from descant.errors import DescantError
 from descant.inference.hearing import hear
-from descant.inference.loaded import Audio, LoadedModel
+from descant.inference.loaded import LoadedModel
 from descant.inference.phrases import to_phrases
 from descant.inference.segmenting import segment
 from descant.inference.texts import MAX_CHARACTERS, names_a_file, read_text, too_long
@@ -25,6 +25,8 @@ from descant.transcripts.alignment import Alignment
 MIN_SCORE = 0.3
 MAX_SECONDS = 20.0
 MAX_HOURS = 24
+
+Text = str | Sequence[str] | os.PathLike[str]
 
 
 class Aligner:
@@ -43,7 +45,20 @@ class Aligner:
         self._model, self._speller = model, Speller(task.tokenizer)
         self._split, self._min_score, self._max_seconds = split, min_score, max_seconds
 
-    def align(self, audio: Audio, text: str | Sequence[str] | Path, sample_rate: int | None = None) -> Alignment:
+    def align_each(self, given: Given, text: Any) -> Iterator[Alignment]:
+        if not given.is_list:
+            return (self.align(recording, text) for recording in given.recordings())
+        recordings = list(given.recordings())
+        texts = list(text) if isinstance(text, Iterable) and not isinstance(text, str | bytes | Mapping) else None
+        if texts is None or len(texts) != len(recordings):
+            has = describe(text) if texts is None else counted(len(texts), "text")
+            raise DescantError(
+                f"Cannot align {counted(len(recordings), 'recording')} with {has}.",
+                "Give a list with one text for each recording.",
+            )
+        return map(self.align, recordings, texts)
+
+    def align(self, audio: Audio | Recording, text: Text, sample_rate: float | None = None) -> Alignment:
         if isinstance(text, str) and names_a_file(text):
             text = Path(text)
         name = str(text) if isinstance(text, os.PathLike) else "The text"
@@ -58,24 +73,13 @@ class Aligner:
                 f"{name} holds nothing that the model can write; it starts with {sentences[0][0].text[:40]!r}.",
                 "Use a model of the text's language and script, or spell numbers out.",
             )
-        blocks, duration, delay = self._open(audio, sample_rate)
-        heard = hear(self._model, self._speller.classes, blocks, duration)
+        recording = open_recording(audio, sample_rate, self._model.sample_rate)
+        duration, delay = recording.duration, recording.delay
+        _check_duration(recording.name, duration)
+        heard = hear(self._model, self._speller.classes, recording.blocks(self._model.sample_rate), duration)
         max_seconds = self._max_seconds if is_running else None
         segments, left_out = segment(heard, phrases, target, max_seconds, self._min_score, delay)
         return Alignment(segments, left_out, duration, delay, is_running, unwritten)
-
-    def _open(self, audio: Audio, sample_rate: int | None) -> tuple[Iterable[np.ndarray], float, float]:
-        """Its blocks, its seconds and its delay."""
-        rate = self._model.sample_rate
-        if isinstance(audio, str | os.PathLike):
-            recording = whole_file(audio)
-            _check_duration(recording.id, recording.duration)
-            with open_audio(recording.source) as stream:
-                return read_blocks(recording, rate), recording.duration, stream.delay
-        samples, given_rate = checked_samples(audio), rate if sample_rate is None else checked_rate(sample_rate)
-        _check_duration("The audio", len(samples) / given_rate)
-        waveform = turned_down(resample(samples, given_rate, rate))
-        return self._model.in_blocks(waveform), len(samples) / given_rate, 0.0
 
 
 def _check_duration(name: str, seconds: float) -> None:
@@ -83,12 +87,12 @@ def _check_duration(name: str, seconds: float) -> None:
         raise AudioError(f"{name} lasts over {MAX_HOURS} hours, which is too long to align.", "Divide it and its text.")
 
 
-def _lines(text: str | Sequence[str] | Path) -> list[str]:
+def _lines(text: Text) -> list[str]:
     if isinstance(text, os.PathLike):
         return read_text(Path(text))
     if isinstance(text, str):
         text = text.removeprefix("\ufeff").splitlines()
-    lines = list(text) if isinstance(text, Iterable) else [text]
+    lines = list(text) if isinstance(text, Iterable) and not isinstance(text, Mapping) else [text]
     if not all(isinstance(line, str) for line in lines):
         raise DescantError(f"Cannot use this {type(text).__name__} as text.", "Give a str, a list of them, or a Path.")
     if sum(map(len, lines)) > MAX_CHARACTERS:

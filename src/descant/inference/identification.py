@@ -2,24 +2,27 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
+from descant.arguments import describe
 from descant.data.audio import AudioError
+from descant.data.audio.forms import Audio
+from descant.data.audio.recording import Recording, open_recording, unless_failed
 from descant.data.index import Index
 from descant.errors import DescantError
 from descant.files import checksum
 from descant.inference import speakers
-from descant.inference.loaded import NAMED_FAILURES, Audio, LoadedModel
+from descant.inference.loaded import NAMED_FAILURES, LoadedModel
 from descant.inference.voices import Voices
 from descant.messages import list_some
 from descant.scoring.similarity import unit, voiceprint
 from descant.storage.layout import WEIGHTS_FILE
-from descant.tasks.abilities import Embeds, Silent
+from descant.tasks.abilities import Embeds
 from descant.transcripts.rttm import as_field
 from descant.transcripts.turns import UNKNOWN
 
@@ -30,27 +33,32 @@ STRANGERS_REJECTED = 0.9
 FEWEST_PEOPLE = 3
 MOST_STRANGER_RECORDINGS = 2000
 
-People = str | Path | Mapping[str, Audio | Sequence[Audio]]
+People = str | PathLike[str] | Mapping[str, Audio | Iterable[Audio]]
 
 
 @dataclass(frozen=True)
 class Identification:
+    """Which enrolled person speaks in a recording."""
+
     speaker: str | None
-    """None for an unknown speaker."""
+    """The person's name, or None for an unknown speaker."""
     score: float
     """The cosine with the nearest enrolled voice."""
     nearest: str | None
-    """None if the audio holds no voice."""
+    """The name of the nearest enrolled voice, or None if the audio holds no voice."""
     threshold: float
+    """The threshold that was used."""
 
 
 class Identifier:
     """Enrolled voices that fit a model, and the threshold by which a speaker is one of them."""
 
-    def __init__(self, model: LoadedModel, voices: Voices | str | Path, threshold: float | None = None) -> None:
+    def __init__(self, model: LoadedModel, voices: Voices | str | PathLike[str], threshold: float | None = None) -> None:
         model.offering(Embeds, "a speaker model")
         if threshold is not None:
             speakers.check_threshold(threshold)
+        if not isinstance(voices, Voices | str | PathLike):
+            raise DescantError(f"Cannot use {describe(voices)} as `voices`.", "Give what `enrol` returns, or its file.")
         self._model = model
         self.voices = voices if isinstance(voices, Voices) else Voices.load(voices)
         if self.voices.model != fingerprint(model):
@@ -67,12 +75,16 @@ class Identifier:
             raise DescantError("The voiceprints do not have the size of this model's embeddings.", "Enrol again.")
         return np.clip(unit(embeddings) @ self.voices.voiceprints.T, -1, 1)
 
-    def identify(self, audio: Audio, sample_rate: int | None = None) -> Identification:
-        try:
-            scores = self.scores(speakers.embed_voice(self._model, audio, sample_rate))
-        except Silent as error:
-            logger.warning("%s, so it matches no speaker.", error.problem)
+    def identify(self, audio: Audio, sample_rate: float | None = None) -> Identification:
+        return next(self.identify_each([open_recording(audio, sample_rate, self._model.sample_rate)]))
+
+    def identify_each(self, recordings: Iterable[Recording]) -> Iterator[Identification]:
+        return map(self._nearest, speakers.embed_voices(self._model, recordings))
+
+    def _nearest(self, embedding: np.ndarray | None) -> Identification:
+        if embedding is None:
             return Identification(None, 0.0, None, self.threshold)
+        scores = self.scores(embedding)
         nearest, score = self.voices.names[scores.argmax()], float(scores.max())
         return Identification(nearest if score > self.threshold else None, score, nearest, self.threshold)
 
@@ -81,7 +93,7 @@ def fingerprint(model: LoadedModel) -> str:
     return checksum(model.folder / WEIGHTS_FILE)
 
 
-def enrol(model: LoadedModel, people: People, sample_rate: int | None) -> Voices:
+def enrol(model: LoadedModel, people: People, sample_rate: float | None) -> Voices:
     model.offering(Embeds, "a speaker model")
     if isinstance(people, str | PathLike):
         embeddings = _embed_manifest(model, Path(people))
@@ -122,17 +134,15 @@ def _embed_manifest(model: LoadedModel, manifest: Path) -> dict[str, list[np.nda
     return dict(sorted(embeddings.items()))
 
 
-def _embed_person(
-    model: LoadedModel, name: str, audio: Audio | Sequence[Audio], sample_rate: int | None
-) -> list[np.ndarray]:
-    is_several = isinstance(audio, list | tuple) and not (audio and isinstance(audio[0], int | float | np.number))
-    recordings: list = list(audio) if is_several else [audio]  # type: ignore[arg-type]
-    if not recordings:
-        raise DescantError(f"{name!r} has no recordings.", "Give at least one for each person.")
+def _embed_person(model: LoadedModel, name: str, audio: object, sample_rate: float | None) -> list[np.ndarray]:
     try:
-        return [speakers.embed_voice(model, each, sample_rate) for each in recordings]
+        recordings = model.given(audio, sample_rate).recordings()
+        embeddings = list(map(unless_failed, speakers.embed_each(model, recordings, needs_voice=True)))
     except DescantError as error:
         raise DescantError(f"Cannot enrol {name!r}: {error.problem}", error.remedy) from None
+    if not embeddings:
+        raise DescantError(f"{name!r} has no recordings.", "Give at least one for each person.")
+    return embeddings
 
 
 def _check_names(names: Sequence[object]) -> None:

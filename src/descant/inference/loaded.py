@@ -7,12 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import numpy as np
 import torch
 
 from descant.cluster.devices import warn_of_unused_gpu
-from descant.data.audio import AudioError, resample, turned_down, whole_file
-from descant.data.audio.samples import Samples, checked_rate, checked_samples
+from descant.data.audio import AudioError
+from descant.data.audio.recording import Given, InMemory, OnDisk, Recording
 from descant.data.index import Utterance
 from descant.errors import DescantError
 from descant.inference.guidance.knowledge import Knowledge, able_search
@@ -39,19 +38,17 @@ logger = logging.getLogger(__name__)
 
 CHANGEABLE = ("search.", *(f"text.{name}." for name in NORMALISATION_SETTINGS))
 NAMED_FAILURES = 10
-BLOCK_SECONDS = 10
 
-Audio = str | Path | Samples
 Ability = TypeVar("Ability")
 
 
-def choose_device(name: str | None) -> torch.device:
+def choose_device(name: str | torch.device | None) -> torch.device:
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
         if device.type not in BATCH_SECONDS:
             raise RuntimeError("only the CPU and CUDA are supported")
         torch.empty(0, device=device)
-    except (RuntimeError, AssertionError) as error:
+    except (RuntimeError, AssertionError, TypeError) as error:
         raise DescantError(
             f"The device {name!r} cannot be used with torch {torch.__version__}: {str(error).splitlines()[0]}",
             "Give cpu, cuda or cuda:N; `descant doctor` checks the cards.",
@@ -61,15 +58,8 @@ def choose_device(name: str | None) -> torch.device:
     return device
 
 
-def open_file(path: str | Path) -> Utterance | AudioError:
-    try:
-        return whole_file(path)
-    except AudioError as error:
-        return error
-
-
 class LoadedModel:
-    def __init__(self, path: Path, overrides: Mapping[str, Any], device: str | None, trust_task: bool) -> None:
+    def __init__(self, path: Path, overrides: Mapping[str, Any], device: str | torch.device | None, trust_task: bool) -> None:
         if fixed := [name for name in flatten(overrides) if not f"{name}.".startswith(CHANGEABLE) or "." not in name]:
             raise DescantError(
                 f"{fixed[0]} is fixed by training.",
@@ -137,17 +127,27 @@ class LoadedModel:
             )
         return self.task
 
-    def predict_samples(self, samples: Samples, sample_rate: int | None) -> Any:
-        rate = self.sample_rate if sample_rate is None else checked_rate(sample_rate)
-        waveform = turned_down(resample(checked_samples(samples), rate, self.sample_rate))
-        longest = self.facts.get("longest_seconds")
-        if len(waveform) <= whole_seconds(self.task, longest) * self.sample_rate:
-            return predict_waveforms(self.task, [waveform], self.device)[0]
-        return predict_in_pieces(self.task, self.in_blocks(waveform), self.device, longest)
+    def given(self, audio: object, sample_rate: object, argument: str = "audio") -> Given:
+        return Given(audio, sample_rate, self.sample_rate, argument)
 
-    def in_blocks(self, waveform: np.ndarray) -> list[np.ndarray]:
-        size = BLOCK_SECONDS * self.sample_rate
-        return np.split(waveform, range(size, len(waveform), size))
+    def predict_recordings(self, recordings: Sequence[Recording | AudioError]) -> list[Any]:
+        """In batches. An error stays in its place, and so does that of a file which cannot be read."""
+        results: list[Any] = list(recordings)
+        if files := {place: each for place, each in enumerate(recordings) if isinstance(each, OnDisk)}:
+            for place, result in zip(files, self.predict([each.utterance for each in files.values()]), strict=True):
+                results[place] = files[place].named(result) if isinstance(result, AudioError) else result
+        longest, rate, short = self.facts.get("longest_seconds"), self.sample_rate, {}
+        for place, each in enumerate(recordings):
+            if isinstance(each, InMemory) and each.duration > whole_seconds(self.task, longest):
+                results[place] = predict_in_pieces(self.task, each.blocks(rate), self.device, longest)
+            elif isinstance(each, InMemory):
+                short[place] = each
+        places = list(short)
+        for rows in batch_rows(list(short.values()), BATCH_SECONDS[self.device.type]):
+            waveforms = [short[places[row]].waveform(rate) for row in rows]
+            for row, result in zip(rows, predict_waveforms(self.task, waveforms, self.device), strict=True):
+                results[places[row]] = result
+        return results
 
     def predict(self, utterances: Sequence[Utterance]) -> list[Any]:
         """An utterance that cannot be read has its AudioError in its place."""

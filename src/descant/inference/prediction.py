@@ -14,6 +14,7 @@ import torch
 from descant import pulse
 from descant.data.audio import AudioError, read_audio, read_blocks
 from descant.data.audio.long_cutting import Piece
+from descant.data.audio.recording import InMemory
 from descant.data.batch import pad_batch
 from descant.data.index import Utterance
 from descant.data.pool import look_ahead
@@ -47,7 +48,7 @@ def in_groups(items: Iterable[Item], seconds: Callable[[Item], float], device: t
         yield group
 
 
-def batch_rows(utterances: Sequence[Utterance | Piece], seconds: float) -> list[list[int]]:
+def batch_rows(utterances: Sequence[Utterance | Piece | InMemory], seconds: float) -> list[list[int]]:
     """Positions in `utterances`, longest first, in batches of at most `seconds` of padded audio or one utterance."""
     batches: list[list[int]] = []
     for row in sorted(range(len(utterances)), key=lambda row: -utterances[row].duration):

@@ -3,22 +3,22 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from descant.data.audio import AudioError, read_blocks, resample, whole_file
-from descant.data.audio.samples import checked_rate, checked_samples
+from descant.data.audio import AudioError
+from descant.data.audio.recording import InMemory, OnDisk, Recording, unless_failed
 from descant.data.audio.voiceless import is_steady
 from descant.data.index import Index, Utterance
 from descant.data.trials import draw_trials, find_trials
 from descant.errors import DescantError
-from descant.inference.loaded import Audio, LoadedModel, open_file
+from descant.inference.loaded import LoadedModel
 from descant.inference.plda import PldaRequest, fit_plda
+from descant.inference.prediction import in_groups
 from descant.messages import counted, list_some
 from descant.scoring.detection import Tradeoff, check_both_kinds
 from descant.scoring.plda import mean_embedding
@@ -38,55 +38,58 @@ COHORT_RECORDINGS = 20
 
 @dataclass(frozen=True)
 class Verification:
+    """Whether one person speaks in two recordings."""
+
     score: float
     """The cosine of the two embeddings; 0 if either recording holds no voice."""
     same_speaker: bool
+    """Whether the score is above the threshold."""
     threshold: float
+    """The threshold that was used."""
 
 
-def embed(model: LoadedModel, audio: Audio, sample_rate: int | None) -> np.ndarray:
-    if not isinstance(audio, str | PathLike):
-        _embedder(model)
-        result = _named("The audio", model.predict_samples(audio, sample_rate))
-    else:
-        (result,) = embed_files(model, [audio])
-    if isinstance(result, AudioError):
-        raise result
-    return result
-
-
-def embed_files(model: LoadedModel, paths: Sequence[str | Path]) -> list[np.ndarray | AudioError]:
+def embed_each(
+    model: LoadedModel, recordings: Iterable[Recording | AudioError], *, needs_voice: bool = False
+) -> Iterator[np.ndarray | AudioError]:
+    """In batches, each file once. For a decision that `needs_voice`, steady noise and hum are `Silent` too."""
     _embedder(model)
-    opened = {path: open_file(path) for path in paths}
-    readable = {path: each for path, each in opened.items() if isinstance(each, Utterance)}
-    results = opened | dict(zip(readable, model.predict(list(readable.values())), strict=True))
-    return [_named(str(path), results[path]) for path in paths]
+    for group in in_groups(recordings, lambda each: each.duration if isinstance(each, InMemory) else 0, model.device):
+        keys = [each.utterance.source if isinstance(each, OnDisk) else place for place, each in enumerate(group)]
+        distinct = dict(zip(keys, group, strict=True))
+        results = dict(zip(distinct, model.predict_recordings(list(distinct.values())), strict=True))
+        for key, each in zip(keys, group, strict=True):
+            if isinstance(each, AudioError):
+                yield each
+                continue
+            result, rate = _named(each.name, results[key]), model.sample_rate
+            if needs_voice and not isinstance(result, AudioError) and is_steady(each.blocks(rate), rate):
+                cause = f"{each.name}: it holds only a steady sound, such as noise or hum"
+                result = Silent(cause, "Give a recording of speech.")
+            yield result
 
 
-def embed_voice(model: LoadedModel, audio: Audio, sample_rate: int | None) -> np.ndarray:
-    """As `embed`, for a decision about who speaks: steady noise and hum raise `Silent` too."""
-    embedding = embed(model, audio, sample_rate)
-    if isinstance(audio, str | PathLike):
-        name, rate, blocks = str(audio), model.sample_rate, read_blocks(whole_file(audio), model.sample_rate)
-    else:
-        name, rate = "The audio", model.sample_rate
-        blocks = iter(model.in_blocks(resample(checked_samples(audio), checked_rate(sample_rate or rate), rate)))
-    if is_steady(blocks, rate):
-        raise Silent(f"{name}: it holds only a steady sound, such as noise or hum", "Give a recording of speech.")
-    return embedding
+def embed_voices(model: LoadedModel, recordings: Iterable[Recording]) -> Iterator[np.ndarray | None]:
+    """None, with a warning, for a recording that holds no voice."""
+    for result in embed_each(model, recordings, needs_voice=True):
+        if isinstance(result, Silent):
+            logger.warning("%s, so it matches no speaker.", result.problem)
+        yield None if isinstance(result, Silent) else unless_failed(result)
 
 
 def verify(
-    model: LoadedModel, first: Audio, second: Audio, threshold: float | None, sample_rate: int | None
-) -> Verification:
+    model: LoadedModel, first: object, second: object, threshold: float | None, sample_rate: float | None
+) -> Verification | list[Verification]:
+    """Two lists are compared in pairs. One recording is compared with each of a list."""
     if threshold is not None:
         check_threshold(threshold)
-    voices = []
-    for audio in first, second:
-        try:
-            voices.append(unit(embed_voice(model, audio, sample_rate)))
-        except Silent as error:
-            logger.warning("%s, so it matches no speaker.", error.problem)
+    sides = model.given(first, sample_rate, "first"), model.given(second, sample_rate, "second")
+    left, right = (list(embed_voices(model, side.recordings())) for side in sides)
+    left, right = left if sides[0].is_list else left * len(right), right if sides[1].is_list else right * len(left)
+    if len(left) != len(right):
+        raise DescantError(
+            f"Cannot compare {counted(len(left), 'recording')} with {len(right)} in pairs.",
+            "Give two lists of one length, or one recording and a list.",
+        )
     if threshold is None and (threshold := model.facts.get("threshold")) is None:
         threshold = FALLBACK_THRESHOLD
         logger.warning(
@@ -94,9 +97,14 @@ def verify(
             "`descant evaluate MODEL MANIFEST --false-accepts 1` sets a threshold on your data.",
             threshold,
         )
-    if len(voices) < 2:
+    found = [_compare(one, other, float(threshold)) for one, other in zip(left, right, strict=True)]
+    return found if sides[0].is_list or sides[1].is_list else found[0]
+
+
+def _compare(one: np.ndarray | None, other: np.ndarray | None, threshold: float) -> Verification:
+    if one is None or other is None:
         return Verification(0.0, False, threshold)
-    score = float(np.clip(voices[0] @ voices[1], -1, 1))
+    score = float(np.clip(unit(one) @ unit(other), -1, 1))
     return Verification(score, score > threshold, threshold)
 
 

@@ -7,17 +7,19 @@ import soxr
 import torch
 from torch import Tensor
 
-from descant.data.audio.samples import Samples, checked_piece, checked_rate
+from descant.data.audio.forms import Audio, Raw, plain_form, several
+from descant.data.audio.recording import open_file
+from descant.data.audio.samples import SampleReader, check_stream_level, checked_rate
 from descant.errors import DescantError
 from descant.search.streaming import BeamStream, Emission, as_hypothesis
 from descant.tasks.abilities import Transcribes
-from descant.transcripts.transcript import RankedTranscript, Transcript, Word
+from descant.transcripts.transcript import RankedTranscript, Transcript, Word, shortened
 
 
 class Session:
-    """One stream of audio through a causal model, which any number of sessions can share.
+    """One stream of audio, from `TrainedModel.stream`. Many sessions can use one model.
 
-    Apart from the transcript itself, neither its memory nor its work for a chunk grows with the stream's length.
+    Apart from the transcript, a session's memory and its work for each chunk do not grow with the stream's length.
     """
 
     def __init__(self, task: Transcribes, sample_rate: int, nbest: int | None = None) -> None:
@@ -27,16 +29,35 @@ class Session:
         self._resampler: _Resampler | None = None
         self._samples_heard, self._nbest = 0, nbest
         self._result, self._finished = Transcript("", []), False
+        self._reader = SampleReader()
 
-    def accept(self, samples: Samples, sample_rate: int | None = None) -> Transcript:
-        """Take the next mono samples, however few, in [-1, 1] or as int16, and give all that was heard so far.
+    def __repr__(self) -> str:
+        seconds, state = self._samples_heard / self._model_rate, "finished" if self._finished else "open"
+        return f"<Session, {state}, after {seconds:.2f} s: {shortened(self._result.text)!r}>"
 
-        The last words may still change. `sample_rate` defaults to that of the earlier pieces, or else the model's.
+    def accept(self, samples: Audio | Iterable[Audio], sample_rate: float | None = None) -> Transcript:
+        """Take the next piece of audio, however short, and return the transcript so far.
+
+        The last words may still change. A piece is any audio that `transcribe` takes, and a list holds consecutive
+        pieces. `sample_rate` defaults to the rate of the earlier pieces, or else to the model's.
         """
         if self._finished:
             raise DescantError("This session is finished, and takes no more audio.", "Start a new one.")
-        piece = checked_piece(samples).copy()  # A sound card's buffer is filled again while this piece still waits.
         rate = None if sample_rate is None else checked_rate(sample_rate)
+        for form in map(plain_form, several(samples) or [samples]):
+            if isinstance(form, Raw):
+                # A copy, because a sound card's buffer is filled again while this piece still waits.
+                piece = self._reader.mono(form.samples, is_one=bool(form.rate)).copy()
+                check_stream_level(piece)
+                self._take(piece, form.rate or rate)
+                continue
+            file = open_file(form)
+            file_rate = self._resampler.rate if self._resampler else file.rate
+            for block in file.blocks(file_rate):
+                self._take(block, file_rate)
+        return self._result
+
+    def _take(self, piece: np.ndarray, rate: float | None) -> None:
         if self._resampler is None:
             self._resampler = _Resampler(rate or self._model_rate, self._model_rate)
         elif rate not in (None, self._resampler.rate):
@@ -45,10 +66,9 @@ class Session:
                 "Keep to one rate, or start a new session.",
             )
         self._hear(self._resampler.convert(piece))
-        return self._result
 
     def finish(self) -> Transcript:
-        """Decode what is left, and give the final transcript. Times count from the start of the stream."""
+        """Decode the rest of the audio, and return the final transcript. Times count from the start of the stream."""
         if self._resampler is not None and not self._finished:
             self._hear(self._resampler.convert(np.zeros(0, np.float32), last=True))
             self._decode(self._encoder.finish())

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from os import PathLike
-from pathlib import Path
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from descant.data.audio import AudioError, read_blocks
-from descant.data.codecs import open_audio
-from descant.data.index import Utterance
-from descant.inference.loaded import BLOCK_SECONDS, Audio, LoadedModel, open_file
+from descant.arguments import describe
+from descant.errors import DescantError
+from descant.data.audio import AudioError
+from descant.data.audio.recording import Recording
+from descant.inference.loaded import LoadedModel
 from descant.inference.prediction import in_groups
 from descant.inference.streaming import Session
 from descant.tasks.abilities import TakesGuide, Transcribes
@@ -25,28 +24,16 @@ def recogniser(model: LoadedModel) -> Transcribes:
     return model.offering(Transcribes, "a recogniser")
 
 
-def transcribe(model: LoadedModel, audio: Audio, sample_rate: int | None) -> Transcript:
-    if not isinstance(audio, str | PathLike):
-        recogniser(model).tokenizer.require_text()
-        return model.predict_samples(audio, sample_rate)
-    (result,) = transcribe_each(model, [audio], stream=False)
-    if isinstance(result, AudioError):
-        raise result
-    return result
-
-
-def transcribe_each(model: LoadedModel, paths: Iterable[str | Path], stream: bool) -> Iterator[Transcript | AudioError]:
+def transcribe_each(
+    model: LoadedModel, recordings: Iterable[Recording | AudioError], stream: bool = False
+) -> Iterator[Transcript | AudioError]:
     recogniser(model).tokenizer.require_text()
-    opened = map(open_file, paths)
     if stream:
         open_session(model)  # A model that cannot stream is refused before any file is blamed.
-        yield from (
-            _on_its_clock(_streamed(model, each), each) if isinstance(each, Utterance) else each for each in opened
-        )
+        yield from (_on_its_clock(_streamed(model, each), each) for each in recordings)
         return
-    for group in in_groups(opened, lambda each: each.duration if isinstance(each, Utterance) else 0, model.device):
-        results = iter(model.predict([each for each in group if isinstance(each, Utterance)]))
-        yield from (_on_its_clock(next(results), each) if isinstance(each, Utterance) else each for each in group)
+    for group in in_groups(recordings, lambda each: 0 if isinstance(each, AudioError) else each.duration, model.device):
+        yield from map(_on_its_clock, model.predict_recordings(group), group)
 
 
 def open_session(model: LoadedModel) -> Session:
@@ -56,20 +43,24 @@ def open_session(model: LoadedModel) -> Session:
 
 @torch.no_grad()
 def encode(model: LoadedModel, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    features = torch.as_tensor(features, dtype=torch.float32, device=model.device)
-    return recogniser(model).encode(features, torch.as_tensor(lengths, device=model.device))
-
-
-def _on_its_clock(result: Transcript | AudioError, recording: Utterance) -> Transcript | AudioError:
-    """With the times that a player shows, which in a video may start before the audio does."""
-    if isinstance(result, AudioError):
-        return result
+    task = recogniser(model)
+    remedy = "Give features shaped (N, T, bins), and N whole numbers as their lengths."
     try:
-        with open_audio(recording.source) as stream:
-            delay = stream.delay
-    except AudioError as error:
-        return error
-    return _delayed(result, delay) if delay else result
+        inputs = torch.as_tensor(features, dtype=torch.float32, device=model.device)
+        counts = torch.as_tensor(lengths, device=model.device)
+    except (TypeError, ValueError, RuntimeError):
+        raise DescantError(f"Cannot encode {describe(features)} with {describe(lengths)}.", remedy) from None
+    if inputs.ndim != 3 or counts.shape != inputs.shape[:1]:
+        shapes = f"features shaped {tuple(inputs.shape)} with lengths shaped {tuple(counts.shape)}"
+        raise DescantError(f"Cannot encode {shapes}.", remedy)
+    return task.encode(inputs, counts)
+
+
+def _on_its_clock(result: Transcript | AudioError, recording: Recording | AudioError) -> Transcript | AudioError:
+    """With the times that a player shows, which in a video may start before the audio does."""
+    if isinstance(result, AudioError) or isinstance(recording, AudioError) or not recording.delay:
+        return result
+    return _delayed(result, recording.delay)
 
 
 def _delayed(result: Timed, delay: float) -> Timed:
@@ -79,10 +70,12 @@ def _delayed(result: Timed, delay: float) -> Timed:
     return replace(result, words=words)
 
 
-def _streamed(model: LoadedModel, utterance: Utterance) -> Transcript | AudioError:
+def _streamed(model: LoadedModel, recording: Recording | AudioError) -> Transcript | AudioError:
+    if isinstance(recording, AudioError):
+        return recording
     session = open_session(model)
     try:
-        for block in read_blocks(utterance, model.sample_rate, BLOCK_SECONDS):
+        for block in recording.blocks(model.sample_rate):
             session.accept(block)
     except AudioError as error:
         return error

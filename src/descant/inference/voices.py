@@ -3,13 +3,16 @@
 import zipfile
 import zlib
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
+from descant.arguments import checked
 from descant.errors import DescantError
 from descant.files import write_arrays
 from descant.formats import check_format
+from descant.messages import list_some
 from descant.storage.kinds import VOICES, VOICES_MARK
 from descant.storage.outputs import Outputs
 
@@ -21,16 +24,23 @@ _ENROL = "Write the file with `descant enrol MODEL FOLDER --out FILE`."
 
 @dataclass(frozen=True, eq=False)
 class Voices:
+    """Enrolled people, from `TrainedModel.enrol`."""
+
     names: list[str]
+    """The names of the people."""
     voiceprints: np.ndarray
-    """(names, D), each of length 1."""
+    """One row of length 1 for each name."""
     model: str
-    """The fingerprint of the weights that made them."""
+    """The checksum of the weights that made the voiceprints."""
     stranger_score: float | None
     """A cosine that few strangers reach with any of these voices. None if too few people are enrolled to tell."""
 
-    def save(self, path: str | Path, overwrite: bool = False) -> None:
-        """It takes `overwrite` to replace any file but one of voices."""
+    def __repr__(self) -> str:
+        return f"<Voices of {list_some(self.names, 10)}>"
+
+    @checked
+    def save(self, path: str | PathLike[str], overwrite: bool = False) -> None:
+        """Write an .npz file. Replacing a file that does not hold voices needs `overwrite`."""
         Outputs(overwrite).check_file(Path(path), VOICES)
         arrays = {
             VOICES_MARK: np.array(FORMAT),
@@ -42,7 +52,9 @@ class Voices:
         write_arrays(Path(path), arrays)
 
     @classmethod
-    def load(cls, path: str | Path) -> "Voices":
+    @checked
+    def load(cls, path: str | PathLike[str]) -> "Voices":
+        """Read a file that `save` or `descant enrol` wrote."""
         try:
             with zipfile.ZipFile(path) as archive:
                 if f"{VOICES_MARK}.npy" not in archive.namelist():

@@ -1,38 +1,86 @@
 """What a recogniser heard."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from descant.messages import counted
+
+_SHOWN_CHARACTERS = 200
+
+
+def shortened(text: str) -> str:
+    """For a repr."""
+    half = _SHOWN_CHARACTERS // 2
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:half]} ... {text[-half:]}"
 
 
 @dataclass(frozen=True)
 class Word:
+    """A word with its times."""
+
     word: str
+    """The text of the word."""
     start: float
     """Seconds from the start of the audio to the emission of the word's first token."""
     end: float
+    """Seconds from the start of the audio to the end of the word."""
     confidence: float
-    """The geometric mean of its tokens' probabilities."""
+    """From 0 to 1: the geometric mean of the probabilities of the word's tokens."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Transcript:
+    """What a recogniser found in a recording. `str(transcript)` is the text."""
+
     text: str
+    """The whole text."""
     words: list[Word]
+    """The words, in order."""
 
     def __str__(self) -> str:
         return self.text
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {shortened(self.text)!r}, {self._details()}>"
 
-@dataclass(frozen=True)
+    def _details(self) -> str:
+        times = f" from {self.words[0].start:.2f} to {self.words[-1].end:.2f} s" if self.words else ""
+        return counted(len(self.words), "word") + times
+
+    # Whether a model gives n-best lists is settled by `load` or `with_search`, which a type checker cannot follow.
+    if TYPE_CHECKING:
+
+        @property
+        def nbest(self) -> "list[Alternative]": ...
+
+    else:
+
+        def __getattr__(self, name: str) -> None:
+            hint = ": pass nbest=N to `transcribe` for an n-best list" if name == "nbest" else ""
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}", name=name, obj=self)
+
+
+@dataclass(frozen=True, repr=False)
 class Alternative(Transcript):
+    """A transcript in an n-best list."""
+
     score: float
-    """What the search ranked it by: a logarithm, where higher is better."""
+    """The score by which the search ranked this text: a logarithm, where higher is better."""
+
+    def _details(self) -> str:
+        return f"score {self.score:g}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class RankedTranscript(Transcript):
-    nbest: list[Alternative]
-    """Different texts, best first. The first is the transcript itself."""
+    """The `Transcript` that `nbest=N` gives."""
+
+    nbest: list[Alternative] = field()
+    """At most N different texts, best first. The first is the transcript itself."""
+
+    def _details(self) -> str:
+        return f"{super()._details()}, best of {len(self.nbest)}"
 
     @classmethod
     def of(cls, scored: Iterable[tuple[float, Transcript]], count: int) -> "RankedTranscript":

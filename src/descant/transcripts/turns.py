@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
+from descant.messages import counted, list_some
 from descant.text.normalise import join_words
 from descant.transcripts.transcript import Transcript, Word
 
@@ -13,10 +14,14 @@ UNKNOWN = "unknown"
 
 @dataclass(frozen=True)
 class Turn:
+    """A stretch of time in which one speaker speaks."""
+
     speaker: str
+    """An enrolled name, or a name such as `speaker_1`."""
     start: float
     """Seconds from the start of the recording."""
     end: float
+    """Seconds from the start of the recording."""
 
 
 @dataclass(frozen=True)
@@ -26,16 +31,21 @@ class SpeakerWord(Word):
 
 @dataclass(frozen=True)
 class Diarisation:
+    """Who speaks when in a recording."""
+
     turns: list[Turn]
-    """In order of time. They do not overlap."""
+    """The turns in order of time. Turns do not overlap."""
+
+    def __repr__(self) -> str:
+        return f"<Diarisation: {counted(len(self.turns), 'turn')} of {list_some(self.speakers, 10) or 'nobody'}>"
 
     @property
     def speakers(self) -> list[str]:
-        """In the order in which they first speak."""
+        """The speakers, in the order in which they first speak."""
         return list(dict.fromkeys(turn.speaker for turn in self.turns))
 
     def add_speakers(self, transcript: Transcript) -> Transcript:
-        """The transcript of the same audio, in which each word has the `speaker` of the turn nearest to its middle."""
+        """Return a transcript of the same audio with a `speaker` on each word: that of the nearest turn."""
         borders = [(before.end + after.start) / 2 for before, after in pairwise(self.turns)]
         speakers = [turn.speaker for turn in self.turns] or [UNKNOWN]
         words: list[Word] = []

@@ -6,21 +6,20 @@ from dataclasses import replace
 from itertools import count
 from numbers import Integral
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from descant.data.audio import AudioError, read_blocks, resample, turned_down, whole_file
-from descant.data.audio.samples import checked_rate, checked_samples
-from descant.data.codecs import open_audio
+from descant.data.audio import AudioError
+from descant.data.audio.forms import Audio
+from descant.data.audio.recording import Recording, open_recording
 from descant.errors import DescantError
 from descant.inference.diarisation import speech
 from descant.inference.diarisation.changes import join_turns, split_at_changes
 from descant.inference.diarisation.clustering import MOST_SPEAKERS, cluster
 from descant.inference.diarisation.windows import cut_windows, embed_windows
 from descant.inference.identification import Identifier
-from descant.inference.loaded import BLOCK_SECONDS, Audio, LoadedModel
+from descant.inference.loaded import LoadedModel
 from descant.inference.voices import Voices
 from descant.scoring.similarity import unit
 from descant.tasks.abilities import Embeds
@@ -37,7 +36,7 @@ class Diariser:
         self,
         model: LoadedModel,
         speakers: int | None = None,
-        voices: Voices | str | Path | None = None,
+        voices: Voices | str | PathLike[str] | None = None,
         threshold: float | None = None,
     ) -> None:
         model.offering(Embeds, "a speaker model")
@@ -51,19 +50,10 @@ class Diariser:
         self._model, self._speakers = model, speakers
         self._identifier = None if voices is None else Identifier(model, voices, threshold)
 
-    def diarise(self, audio: Audio, sample_rate: int | None = None) -> Diarisation:
-        if not isinstance(audio, str | PathLike):
-            samples = turned_down(checked_samples(audio))
-            given = self._model.sample_rate if sample_rate is None else checked_rate(sample_rate)
-            return self._diarise(
-                "The audio", lambda rate: self._model.in_blocks(resample(samples, given, rate)), len(samples) / given
-            )
-        recording = whole_file(audio)
-        with open_audio(recording.source) as stream:
-            delay = stream.delay  # As for words, times are those that a player shows.
-        return self._diarise(
-            recording.id, lambda rate: read_blocks(recording, rate, BLOCK_SECONDS), recording.duration, delay
-        )
+    def diarise(self, audio: Audio | Recording, sample_rate: float | None = None) -> Diarisation:
+        recording = open_recording(audio, sample_rate, self._model.sample_rate)
+        # As for words, times are those that a player shows.
+        return self._diarise(recording.name, recording.blocks, recording.duration, recording.delay)
 
     def _diarise(
         self, name: str, blocks_at: Callable[[int], Iterable[np.ndarray]], seconds: float, delay: float = 0.0

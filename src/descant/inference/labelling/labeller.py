@@ -91,7 +91,7 @@ class Labeller:
 
     def _transcribe(self, pieces: list[Piece]) -> Iterable[Transcript]:
         if pieces[0].duration > self._heard_whole:  # --max-seconds may ask for more than the model hears at once.
-            return [self._model.predict_samples(piece.samples, None) for piece in pieces]
+            return self._model.predict_recordings(list(self._model.given([piece.samples for piece in pieces], None)))
         return predict_waveforms(self._model.task, [piece.samples for piece in pieces], self._model.device)
 
 
