@@ -17,8 +17,8 @@ from descant.data.audio.forms import Audio
 from descant.inference import alignment, speakers, thresholds, transcription
 from descant.inference.guidance.knowledge import HotWordList
 from descant.inference.loaded import choose_device
-from descant.inference.speakers import Verification
 from descant.inference.plda import requested_plda
+from descant.inference.speakers import Verification
 from descant.inference.streaming import Session
 from descant.interop.importers.pretrained import imported
 from descant.interop.onnx.folder import export
@@ -81,11 +81,32 @@ class TrainedModel(WhoSpeaks):
         return guidance.tune(self, manifest)
 
     @overload
-    def transcribe(self, audio: Audio, sample_rate: float | None = None, *, hot_words: HotWordList | None = None, nbest: int | None = None) -> Transcript: ...
+    def transcribe(
+        self,
+        audio: Audio,
+        sample_rate: float | None = None,
+        *,
+        hot_words: HotWordList | None = None,
+        nbest: int | None = None,
+    ) -> Transcript: ...
     @overload
-    def transcribe(self, audio: Iterable[Audio], sample_rate: float | None = None, *, hot_words: HotWordList | None = None, nbest: int | None = None) -> list[Transcript]: ...
+    def transcribe(
+        self,
+        audio: Iterable[Audio],
+        sample_rate: float | None = None,
+        *,
+        hot_words: HotWordList | None = None,
+        nbest: int | None = None,
+    ) -> list[Transcript]: ...
     @checked
-    def transcribe(self, audio: Audio | Iterable[Audio], sample_rate: float | None = None, *, hot_words: HotWordList | None = None, nbest: int | None = None) -> Transcript | list[Transcript]:
+    def transcribe(
+        self,
+        audio: Audio | Iterable[Audio],
+        sample_rate: float | None = None,
+        *,
+        hot_words: HotWordList | None = None,
+        nbest: int | None = None,
+    ) -> Transcript | list[Transcript]:
         """Transcribe a recording of any length. A list is decoded in batches, and gives a list.
 
         `sample_rate` is the rate in Hz of samples that do not bring their own; the default is the model's rate.
@@ -94,7 +115,9 @@ class TrainedModel(WhoSpeaks):
         given = self.given(audio, sample_rate)
         return given.answer(transcription.transcribe_each(self.with_search(hot_words=hot_words, nbest=nbest), given))
 
-    def transcribe_files(self, paths: Audio | Iterable[Audio], *, hot_words: HotWordList | None = None, nbest: int | None = None) -> list[Transcript | AudioError]:
+    def transcribe_files(
+        self, paths: Audio | Iterable[Audio], *, hot_words: HotWordList | None = None, nbest: int | None = None
+    ) -> list[Transcript | AudioError]:
         """As `transcribe`, but the result is always a list, and a bad recording does not stop the others.
 
         The `AudioError` of a bad recording stands in its place in the list.
@@ -102,7 +125,9 @@ class TrainedModel(WhoSpeaks):
         return list(self.with_search(hot_words=hot_words, nbest=nbest).transcribe_each(paths))
 
     @checked
-    def transcribe_each(self, paths: Audio | Iterable[Audio], stream: bool = False) -> Iterator[Transcript | AudioError]:
+    def transcribe_each(
+        self, paths: Audio | Iterable[Audio], stream: bool = False
+    ) -> Iterator[Transcript | AudioError]:
         """As `transcribe_files`, but yield each result when it is ready. `stream` decodes through a session."""
         return transcription.transcribe_each(self, self.given(paths, None, "paths"), stream)
 
@@ -111,11 +136,38 @@ class TrainedModel(WhoSpeaks):
         return transcription.open_session(self.with_search(hot_words=hot_words, nbest=nbest))
 
     @overload
-    def align(self, audio: Audio, text: alignment.Text, sample_rate: float | None = None, *, split: Split = 'auto', min_score: float = alignment.MIN_SCORE, max_seconds: float = alignment.MAX_SECONDS) -> Alignment: ...
+    def align(
+        self,
+        audio: Audio,
+        text: alignment.Text,
+        sample_rate: float | None = None,
+        *,
+        split: Split = "auto",
+        min_score: float = alignment.MIN_SCORE,
+        max_seconds: float = alignment.MAX_SECONDS,
+    ) -> Alignment: ...
     @overload
-    def align(self, audio: Iterable[Audio], text: Iterable[alignment.Text], sample_rate: float | None = None, *, split: Split = 'auto', min_score: float = alignment.MIN_SCORE, max_seconds: float = alignment.MAX_SECONDS) -> list[Alignment]: ...
+    def align(
+        self,
+        audio: Iterable[Audio],
+        text: Iterable[alignment.Text],
+        sample_rate: float | None = None,
+        *,
+        split: Split = "auto",
+        min_score: float = alignment.MIN_SCORE,
+        max_seconds: float = alignment.MAX_SECONDS,
+    ) -> list[Alignment]: ...
     @checked
-    def align(self, audio: Audio | Iterable[Audio], text: alignment.Text | Iterable[alignment.Text], sample_rate: float | None = None, *, split: Split = 'auto', min_score: float = alignment.MIN_SCORE, max_seconds: float = alignment.MAX_SECONDS) -> Alignment | list[Alignment]:
+    def align(
+        self,
+        audio: Audio | Iterable[Audio],
+        text: alignment.Text | Iterable[alignment.Text],
+        sample_rate: float | None = None,
+        *,
+        split: Split = "auto",
+        min_score: float = alignment.MIN_SCORE,
+        max_seconds: float = alignment.MAX_SECONDS,
+    ) -> Alignment | list[Alignment]:
         """Find where a text is spoken in a recording of any length. The model needs a CTC head.
 
         `text` is a string, a list of the segments' texts, or the path of a file. `split` makes segments of its "lines",
@@ -147,11 +199,25 @@ class TrainedModel(WhoSpeaks):
         return list(speakers.embed_each(self, self.given(paths, None, "paths")))
 
     @overload
-    def verify(self, first: Audio, second: Audio, threshold: float | None = None, sample_rate: float | None = None) -> Verification: ...
+    def verify(
+        self, first: Audio, second: Audio, threshold: float | None = None, sample_rate: float | None = None
+    ) -> Verification: ...
     @overload
-    def verify(self, first: Audio | Iterable[Audio], second: Audio | Iterable[Audio], threshold: float | None = None, sample_rate: float | None = None) -> list[Verification]: ...
+    def verify(
+        self,
+        first: Audio | Iterable[Audio],
+        second: Audio | Iterable[Audio],
+        threshold: float | None = None,
+        sample_rate: float | None = None,
+    ) -> list[Verification]: ...
     @checked
-    def verify(self, first: Audio | Iterable[Audio], second: Audio | Iterable[Audio], threshold: float | None = None, sample_rate: float | None = None) -> Verification | list[Verification]:
+    def verify(
+        self,
+        first: Audio | Iterable[Audio],
+        second: Audio | Iterable[Audio],
+        threshold: float | None = None,
+        sample_rate: float | None = None,
+    ) -> Verification | list[Verification]:
         """Say whether one person speaks in both recordings. Silence and steady noise match nobody.
 
         The default `threshold` is the one that training chose on the dev data. Two lists are compared in pairs, and one
@@ -216,7 +282,12 @@ class TrainedModel(WhoSpeaks):
 
     @checked
     def export(
-        self, out: str | Path, *, int8: bool = False, check: str | Path | Sequence[str | Path] = (), overwrite: bool = False
+        self,
+        out: str | Path,
+        *,
+        int8: bool = False,
+        check: str | Path | Sequence[str | Path] = (),
+        overwrite: bool = False,
     ) -> list[Path]:
         """Write ONNX files for sherpa-onnx into the folder `out`, and return their paths.
 

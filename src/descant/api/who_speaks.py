@@ -28,11 +28,25 @@ class WhoSpeaks(LoadedModel):
         return enrol(self, people, sample_rate)
 
     @overload
-    def identify(self, audio: Audio, voices: Voices | File, threshold: float | None = None, sample_rate: float | None = None) -> Identification: ...
+    def identify(
+        self, audio: Audio, voices: Voices | File, threshold: float | None = None, sample_rate: float | None = None
+    ) -> Identification: ...
     @overload
-    def identify(self, audio: Iterable[Audio], voices: Voices | File, threshold: float | None = None, sample_rate: float | None = None) -> list[Identification]: ...
+    def identify(
+        self,
+        audio: Iterable[Audio],
+        voices: Voices | File,
+        threshold: float | None = None,
+        sample_rate: float | None = None,
+    ) -> list[Identification]: ...
     @checked
-    def identify(self, audio: Audio | Iterable[Audio], voices: Voices | File, threshold: float | None = None, sample_rate: float | None = None) -> Identification | list[Identification]:
+    def identify(
+        self,
+        audio: Audio | Iterable[Audio],
+        voices: Voices | File,
+        threshold: float | None = None,
+        sample_rate: float | None = None,
+    ) -> Identification | list[Identification]:
         """Say which of the enrolled people speaks in a recording, if any does. A list gives a list.
 
         `voices` is the result of `enrol`, or its file. A person is named if the cosine is above `threshold`. The
@@ -42,11 +56,35 @@ class WhoSpeaks(LoadedModel):
         return given.answer(identifier.identify_each(given.recordings()))
 
     @overload
-    def diarise(self, audio: Audio, sample_rate: float | None = None, *, speakers: int | None = None, voices: Voices | File | None = None, threshold: float | None = None) -> Diarisation: ...
+    def diarise(
+        self,
+        audio: Audio,
+        sample_rate: float | None = None,
+        *,
+        speakers: int | None = None,
+        voices: Voices | File | None = None,
+        threshold: float | None = None,
+    ) -> Diarisation: ...
     @overload
-    def diarise(self, audio: Iterable[Audio], sample_rate: float | None = None, *, speakers: int | None = None, voices: Voices | File | None = None, threshold: float | None = None) -> list[Diarisation]: ...
+    def diarise(
+        self,
+        audio: Iterable[Audio],
+        sample_rate: float | None = None,
+        *,
+        speakers: int | None = None,
+        voices: Voices | File | None = None,
+        threshold: float | None = None,
+    ) -> list[Diarisation]: ...
     @checked
-    def diarise(self, audio: Audio | Iterable[Audio], sample_rate: float | None = None, *, speakers: int | None = None, voices: Voices | File | None = None, threshold: float | None = None) -> Diarisation | list[Diarisation]:
+    def diarise(
+        self,
+        audio: Audio | Iterable[Audio],
+        sample_rate: float | None = None,
+        *,
+        speakers: int | None = None,
+        voices: Voices | File | None = None,
+        threshold: float | None = None,
+    ) -> Diarisation | list[Diarisation]:
         """Find who speaks when in a recording. A list gives a list. `diarize` is the same method.
 
         The number of `speakers` is estimated unless it is given. A speaker whose cosine with one of the enrolled

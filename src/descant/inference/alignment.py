@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, get_args
 
 from descant.arguments import describe
-from descant.messages import counted
 from descant.data.audio import AudioError
 from descant.data.audio.forms import Audio
 from descant.data.audio.recording import Given, Recording, open_recording
@@ -17,6 +16,7 @@ from descant.inference.loaded import LoadedModel
 from descant.inference.phrases import to_phrases
 from descant.inference.segmenting import segment
 from descant.inference.texts import MAX_CHARACTERS, names_a_file, read_text, too_long
+from descant.messages import counted
 from descant.tasks.abilities import Aligns
 from descant.text.sentences import Split, split_text
 from descant.text.spelling import Speller

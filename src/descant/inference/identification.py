@@ -53,7 +53,9 @@ class Identification:
 class Identifier:
     """Enrolled voices that fit a model, and the threshold by which a speaker is one of them."""
 
-    def __init__(self, model: LoadedModel, voices: Voices | str | PathLike[str], threshold: float | None = None) -> None:
+    def __init__(
+        self, model: LoadedModel, voices: Voices | str | PathLike[str], threshold: float | None = None
+    ) -> None:
         model.offering(Embeds, "a speaker model")
         if threshold is not None:
             speakers.check_threshold(threshold)

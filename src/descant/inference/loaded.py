@@ -59,7 +59,9 @@ def choose_device(name: str | torch.device | None) -> torch.device:
 
 
 class LoadedModel:
-    def __init__(self, path: Path, overrides: Mapping[str, Any], device: str | torch.device | None, trust_task: bool) -> None:
+    def __init__(
+        self, path: Path, overrides: Mapping[str, Any], device: str | torch.device | None, trust_task: bool
+    ) -> None:
         if fixed := [name for name in flatten(overrides) if not f"{name}.".startswith(CHANGEABLE) or "." not in name]:
             raise DescantError(
                 f"{fixed[0]} is fixed by training.",

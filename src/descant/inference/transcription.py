@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from descant.arguments import describe
-from descant.errors import DescantError
 from descant.data.audio import AudioError
 from descant.data.audio.recording import Recording
+from descant.errors import DescantError
 from descant.inference.loaded import LoadedModel
 from descant.inference.prediction import in_groups
 from descant.inference.streaming import Session

@@ -19,7 +19,9 @@ from descant.files import explain_write_errors
 BLOCK_SECONDS = 10
 UNNAMED = "The audio"
 
-_IF_HEADERLESS = "Bytes must hold a whole audio file. For 16-bit PCM without a header, give np.frombuffer(data, np.int16)."
+_IF_HEADERLESS = (
+    "Bytes must hold a whole audio file. For 16-bit PCM without a header, give np.frombuffer(data, np.int16)."
+)
 
 
 class InMemory:
