@@ -27,7 +27,6 @@ logger = logging.getLogger(__name__)
 
 STRANGERS_REJECTED = 0.9
 """The fraction of strangers that the threshold from the enrolled voices is to reject."""
-FEWEST_PEOPLE = 3
 MOST_STRANGER_RECORDINGS = 2000
 
 People = str | Path | Mapping[str, Audio | Sequence[Audio]]
@@ -150,13 +149,15 @@ def _check_names(names: Sequence[object]) -> None:
 
 def _stranger_score(people: Sequence[Sequence[np.ndarray]], voiceprints: np.ndarray) -> float | None:
     """Each person is a stranger to the others. The best wrong score rises with their number, as a stranger's does."""
-    if len(people) < FEWEST_PEOPLE:
+    if len(people) < 2:
         return None
     recordings = [(person, each) for person, embeddings in enumerate(people) for each in embeddings]
     owners, embeddings = zip(*recordings[:: 1 + len(recordings) // MOST_STRANGER_RECORDINGS], strict=True)
     scores = unit(np.stack(embeddings)) @ voiceprints.T
     scores[np.arange(len(owners)), owners] = -1
-    return float(np.quantile(scores.max(1), STRANGERS_REJECTED))
+    score = float(np.quantile(scores.max(1), STRANGERS_REJECTED))
+    # A few people are a poor sample of strangers: the next one is likely to be nearer than any of them.
+    return score + (1 - score) / (len(people) + 1)
 
 
 def _default_threshold(model: LoadedModel, voices: Voices) -> float:
@@ -164,9 +165,8 @@ def _default_threshold(model: LoadedModel, voices: Voices) -> float:
     if known := [each for each in (model.facts.get("threshold"), voices.stranger_score) if each is not None]:
         return max(known)
     logger.warning(
-        "This model has no threshold of its own, and fewer than %d people are enrolled, so %g is used. "
+        "This model has no threshold of its own, and only one person is enrolled, so %g is used. "
         "Give --threshold, enrol more people, or run `descant evaluate MODEL MANIFEST --false-accepts 1`.",
-        FEWEST_PEOPLE,
         speakers.FALLBACK_THRESHOLD,
     )
     return speakers.FALLBACK_THRESHOLD

@@ -27,7 +27,7 @@ class Voices:
     model: str
     """The fingerprint of the weights that made them."""
     stranger_score: float | None
-    """A cosine that few strangers reach with any of these voices. None if too few people are enrolled to tell."""
+    """A cosine that few strangers reach with any of these voices. None if only one person is enrolled."""
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """It takes `overwrite` to replace any file but one of voices."""

@@ -1,11 +1,11 @@
 """From labelled windows to turns. Shorter windows show just when the speaker changes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from descant.inference.diarisation.windows import cut_windows
+from descant.inference.diarisation.windows import Embed, cut_windows
 from descant.scoring.similarity import unit
 from descant.transcripts.turns import Turn
 
@@ -21,9 +21,6 @@ MARGIN_SECONDS = 0.25
 """A turn reaches this far beyond its speech, since the detector misses weak sounds at the edges."""
 LONGEST_PAUSE_SECONDS = 1.2
 """Within a turn."""
-
-Embed = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""Windows to those of them that have an embedding, and the embeddings."""
 
 
 def split_at_changes(

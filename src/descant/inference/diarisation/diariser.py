@@ -1,15 +1,13 @@
-"""A recording in, turns out. The audio is read three times, a block at a time, so its length costs little memory."""
+"""A recording in, turns out. The audio is read for each stage, a block at a time, so its length costs little memory."""
 
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import count
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from descant.data.audio import AudioError, read_blocks, resample, turned_down, whole_file
 from descant.data.audio.samples import checked_rate, checked_samples
@@ -18,13 +16,12 @@ from descant.errors import DescantError
 from descant.inference.diarisation import speech
 from descant.inference.diarisation.changes import join_turns, split_at_changes
 from descant.inference.diarisation.clustering import MOST_SPEAKERS, cluster
+from descant.inference.diarisation.naming import with_names
 from descant.inference.diarisation.windows import cut_windows, embed_windows
 from descant.inference.identification import Identifier
 from descant.inference.loaded import BLOCK_SECONDS, Audio, LoadedModel
 from descant.inference.voices import Voices
-from descant.scoring.similarity import unit
 from descant.tasks.abilities import Embeds
-from descant.transcripts.rttm import as_field
 from descant.transcripts.turns import Diarisation, Turn
 
 logger = logging.getLogger(__name__)
@@ -81,26 +78,12 @@ class Diariser:
         if not len(windows):
             return Diarisation([])
         labels = cluster(embeddings, windows, self._speakers)
-        names = self._names(embeddings, labels)
-        if self._speakers and len(names) < self._speakers:
-            logger.warning("%s has too little speech for %d speakers; it gets %d.", name, self._speakers, len(names))
         parts, labels = split_at_changes(stretches, windows, embeddings, labels, embed)
-        turns = join_turns(parts, [names[label] for label in labels.tolist()], seconds)
-        return Diarisation([_on_the_clock(turn, delay) for turn in turns])
-
-    def _names(self, embeddings: np.ndarray, labels: np.ndarray) -> dict[int, str]:
-        """Each enrolled name goes to one speaker at most. The others are numbered in the order in which they speak."""
-        order = list(dict.fromkeys(labels.tolist()))
-        names: dict[int, str] = {}
-        enrolled = self._identifier.voices.names if self._identifier else []
-        if self._identifier:
-            scores = self._identifier.scores(np.stack([unit(embeddings[labels == label]).mean(0) for label in order]))
-            margins = np.maximum(scores - self._identifier.threshold, 0)
-            pairs = zip(*linear_sum_assignment(margins, maximize=True), strict=True)
-            names = {order[row]: enrolled[column] for row, column in pairs if margins[row, column] > 0}
-        taken = set(map(as_field, enrolled))
-        numbered = (name for number in count(1) if (name := f"speaker_{number}") not in taken)
-        return {label: names.get(label) or next(numbered) for label in order}
+        turns = with_names(join_turns(parts, list(map(str, labels)), seconds), self._identifier, embed)
+        found = Diarisation([_on_the_clock(turn, delay) for turn in turns])
+        if self._speakers and (count := len(found.speakers)) < self._speakers:
+            logger.warning("%s has too little speech for %d speakers; it gets %d.", name, self._speakers, count)
+        return found
 
 
 def _on_the_clock(turn: Turn, delay: float) -> Turn:

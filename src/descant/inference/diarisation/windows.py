@@ -1,7 +1,7 @@
 """Short, overlapping windows of speech, and their embeddings."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from descant.inference.prediction import BATCH_SECONDS, predict_waveforms
 
 WINDOW_SECONDS = 1.5
 HOP_SECONDS = 0.75
+
+Embed = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""Windows to those of them that have an embedding, and the embeddings."""
 
 
 def cut_windows(speech: np.ndarray, seconds: float = WINDOW_SECONDS, hop: float = HOP_SECONDS) -> np.ndarray:
@@ -29,7 +32,8 @@ def embed_windows(
     """The windows that the model has an embedding for, and those embeddings. `blocks` are at the model's rate."""
     results: list[object] = []
     clips = _clips(iter(blocks), np.round(windows * model.sample_rate).astype(int))
-    for batch in chunks(clips, int(BATCH_SECONDS[model.device.type] / WINDOW_SECONDS)):
+    longest = np.diff(windows).max(initial=WINDOW_SECONDS)
+    for batch in chunks(clips, int(BATCH_SECONDS[model.device.type] / longest)):
         results += predict_waveforms(model.task, batch, model.device)
     usable = [row for row, each in enumerate(results) if isinstance(each, np.ndarray) and 0 < abs(each).max() < np.inf]
     return windows[usable], np.array([results[row] for row in usable], float)
