@@ -15,7 +15,7 @@ from descant.transcripts.turns import Turn
 
 SAMPLE_TURNS = 10
 SAMPLE_SECONDS = 10.0
-"""A speaker's longest turns are embedded anew, up to this length. Short windows would score lower than in `identify`."""
+"""A speaker's longest turns are embedded anew, up to this length. Short windows score lower than in `identify`."""
 
 
 def with_names(turns: Sequence[Turn], identifier: Identifier | None, embed: Embed) -> list[Turn]:
