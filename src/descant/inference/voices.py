@@ -33,7 +33,7 @@ class Voices:
     model: str
     """The checksum of the weights that made the voiceprints."""
     stranger_score: float | None
-    """A cosine that few strangers reach with any of these voices. None if too few people are enrolled to tell."""
+    """A cosine that few strangers reach with any of these voices. None if only one person is enrolled."""
 
     def __repr__(self) -> str:
         return f"<Voices of {list_some(self.names, 10)}>"
