@@ -1,14 +1,16 @@
-"""Rewrite the tables in docs/settings.md from the settings classes. A test checks that they are current."""
+"""Rewrite docs/settings.md and recipes/outline.json from the settings classes. A test checks that they are current."""
 
 import json
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator, TypeAdapter
 from pydantic_core import to_jsonable_python
 
+from descant.models.encoders.table import SPEAKER_ENCODERS, SPEECH_ENCODERS
+from descant.recipes.outline import COMMON, OUTLINE
 from descant.tasks.language_model import LanguageModelSettings
 from descant.tasks.recognition import RecognitionSettings
 from descant.tasks.speaker import SpeakerSettings
@@ -50,5 +52,30 @@ def current_page() -> str:
     return PAGE.read_text("utf-8").partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
 
 
+def schemas(kind: type[BaseModel], section: str = "") -> Iterator[tuple[str, Any]]:
+    """The JSON Schema of each setting. One that converts its value first may take anything."""
+    for name, field in kind.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from schemas(field.annotation, f"{section}{name}.")
+        elif any(isinstance(each, BeforeValidator) for each in field.metadata):
+            yield section + name, {}
+        else:
+            hint = Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
+            yield section + name, TypeAdapter(hint).json_schema()
+
+
+def current_outline() -> str:
+    """A line for each setting, so that a change is easy to read and to merge."""
+    tasks = {
+        COMMON: dict(schemas(TrainerSettings)),
+        "recognition": dict(schemas(RecognitionSettings)) | {"model.encoder": {"names": list(SPEECH_ENCODERS)}},
+        "speaker": dict(schemas(SpeakerSettings)) | {"model.encoder": {"names": list(SPEAKER_ENCODERS)}},
+        "language_model": dict(schemas(LanguageModelSettings)),
+    }
+    lines = {task: [f'  "{name}": {json.dumps(each)}' for name, each in of.items()] for task, of in tasks.items()}
+    return "{\n" + ",\n".join(f'"{task}": {{\n' + ",\n".join(of) + "\n}" for task, of in lines.items()) + "\n}\n"
+
+
 if __name__ == "__main__":
+    OUTLINE.write_text(current_outline(), "utf-8")
     PAGE.write_text(current_page(), "utf-8")

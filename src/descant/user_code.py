@@ -3,7 +3,7 @@
 import pkgutil
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,13 @@ from descant.errors import DescantError
 def names_a_class(name: str) -> bool:
     """One that other processes could import too."""
     return bool(re.fullmatch(r"[\w.]+:\w+", name)) and not name.startswith("__main__:")
+
+
+def checked_name(name: str, table: Collection[str]) -> str:
+    """For a setting that names a row of a table, or a class."""
+    if name not in table and not names_a_class(name):
+        raise ValueError(f"give {', '.join(table)}, or package.module:Class")
+    return name
 
 
 def import_class(name: str, kind: str) -> Any:

@@ -1,17 +1,22 @@
 """The Python interface. The command line is a thin layer over it."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from descant import recipes
 from descant.api.comparison import compare as compare
 from descant.api.comparison import report as report
+from descant.api.data import Data, as_manifests, data_sets
 from descant.api.labelling import label as label
 from descant.api.language_model import check_init, with_recognisers_text
 from descant.api.ngrams import estimate_lm as estimate_lm
+from descant.api.runs import Callback, Callbacks, read_run
+from descant.api.runs import TrainedRun as TrainedRun
+from descant.arguments import checked
 from descant.cluster.devices import DeviceRequest, parse_gpus
 from descant.cluster.launch import before_launch, launch
 from descant.errors import DescantError
@@ -19,40 +24,33 @@ from descant.files import read_yaml
 from descant.interop.importers import hub
 from descant.interop.importers.pretrained import imported
 from descant.messages import callers_level, messages_at
-from descant.recipes import Overrides
+from descant.recipes import Overrides, RecipeSource
 from descant.storage.beginning import Beginning
 from descant.storage.checkpoints import Checkpoints, find_model
 from descant.storage.layout import SETTINGS_FILE, RunFolder
 from descant.storage.origin import began_from, model_to_inherit_from
 from descant.storage.outputs import Outputs
+from descant.user_code import classes_named_in
 
 if TYPE_CHECKING:
+    import torch
+
     from descant.api.trained import TrainedModel
     from descant.inference.guidance.knowledge import HotWordList
 
-PathLike = str | Path
+PathLike = str | os.PathLike[str]
 
 
-@dataclass(frozen=True)
-class TrainedRun:
-    """Can be given to `load`, and to anything else that takes a path."""
-
-    path: Path
-    finished: bool
-    """False if the run was paused, by `train.stop_at` or a signal."""
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-
+@checked
 def train(
-    recipe: PathLike,
+    recipe: RecipeSource,
     overrides: Overrides = (),
     *,
-    train: PathLike | Sequence[PathLike],
+    train: Data | Iterable[Data],
     out: PathLike,
-    dev: PathLike | Sequence[PathLike] | None = None,
-    init: PathLike | TrainedRun | None = None,
+    dev: Data | Iterable[Data] | None = None,
+    init: PathLike | None = None,
+    callbacks: Callback | Iterable[Callback] | None = None,
     gpus: str | int | Sequence[int] | None = None,
     cpu_procs: int | None = None,
     port: int | None = None,
@@ -62,21 +60,37 @@ def train(
     overwrite: bool = False,
     accept_changes: bool = False,
 ) -> TrainedRun:
-    """Train a preset or a YAML recipe, or resume the run in `out`.
+    """Train a model in the folder `out`, or resume the run that is there.
 
-    `overrides` are words such as "train.epochs=10", or a mapping such as {"train.epochs": 10}. `weights` say how
-    often an epoch passes through each of several `train` manifests, relative to the others. The ranks are
-    processes of their own, unless this process already is one of a group. Faults are raised as DescantError.
+    `recipe` is a preset's name, a YAML file, or a dict with what such a file holds. `overrides` are words such as
+    "train.epochs=10", or a dict such as {"train.epochs": 10}. `init` is a model or a Hugging Face name to fine-tune.
 
-    Each of several `dev` manifests is scored, and the first decides which weights are the best. `accept_changes`
-    resumes a run whose data was corrected, and `overwrite` starts one over other files of the same names.
+    `train` and `dev` are each a manifest, a list of rows, a table or a Hugging Face data set, or a list of these.
+    `weights` say how often an epoch passes through each set of training data. Every dev set is scored, and the first
+    decides which weights are the best. Without `dev`, some training data is held out. A speaker model is validated on
+    `trials` if they are given.
+
+    Each of the `callbacks` gets an `Event` for every logged step and every validation, in the calling process. If a
+    callback returns True or raises an exception, the run is saved and paused. The exception is then raised here.
+
+    `gpus` are nvidia-smi's numbers, each with `ranks_per_gpu` processes, and `cpu_procs` is a number of CPU processes.
+    The default is all visible GPUs, or else the CPU. The processes meet at `port`, by default a free one.
+    `accept_changes` resumes a run whose data was corrected. `overwrite` starts a run over files of the same names.
     """
     request = DeviceRequest(parse_gpus(gpus), cpu_procs, port, ranks_per_gpu)
     with before_launch(request):
-        first, *more = (_checked("train", path) for path in as_paths(train))
-        dev_sets = [_checked("dev", path) for path in ([dev] if isinstance(dev, str | os.PathLike) else dev or ())]
+        listeners, train_sets = Callbacks(callbacks), as_paths(data_sets(train, "train"))
+        dev_sets = [] if dev is None else data_sets(dev, "dev")
+        source = "the recipe" if isinstance(recipe, Mapping) else f"the recipe {recipe}"
+        overrides = overrides if isinstance(overrides, Mapping) else recipes.parse_overrides(overrides)
+        layers = recipes.Layers.read(recipe, overrides, with_init=init is not None)
+        layers.check(source)
+        reads_audio = layers.values().get("task") != "language_model"
+        first, *more = (_checked("train", path) for path in as_manifests(train_sets, "train", reads_audio))
+        dev_sets = [_checked("dev", path) for path in as_manifests(dev_sets, "dev", reads_audio)]
         run = RunFolder(Path(_checked("out", out)))
-        Outputs(overwrite, files=[recipe, trials, first, *more, *dev_sets]).check_run(run.path)
+        files = [None if isinstance(recipe, Mapping) else recipe, trials, first, *more, *dev_sets]
+        Outputs(overwrite, files=[each and os.fspath(each) for each in files]).check_run(run.path)
         if init is not None and not os.fspath(init):
             _checked("init", init)
         with messages_at(callers_level()):
@@ -84,16 +98,23 @@ def train(
             init = model_to_inherit_from(run, named and _stored_form(named, run), named)
         arguments: dict[str, Any] = {"dev": dev_sets, "init": init and str(init), "out": str(run.path)}
         arguments |= {"accept_changes": accept_changes, "init_as_given": named and str(named)}
-        arguments |= {"train": first, "more_train": more, "weights": list(weights), "source": f"the recipe {recipe}"}
+        arguments |= {"train": first, "more_train": more, "weights": list(weights), "source": source}
         if trials is not None:
             scoring = {"scoring": {"trials": _checked("trials", trials)}}
             overrides = recipes.merge(recipes.parse_overrides(overrides), scoring)
         arguments |= _resolve(recipe, overrides, run, arguments["init"], named)
         if trials is not None and arguments["recipe"].get("task", "recognition") == "recognition":
             raise DescantError("--trials does not apply to a recogniser.", "Leave it out, or train a speaker model.")
+        if "torch" in sys.modules and not classes_named_in(arguments["recipe"]):
+            from descant.training.recipe import Recipe
+
+            Recipe.check(arguments["recipe"], source)  # New ranks would first import torch again.
     with messages_at(callers_level()):
-        finished = launch("descant.training.job:train", arguments, request)
-    return TrainedRun(Path(arguments["out"]), bool(finished))
+        answer = listeners.want_stop if listeners.functions else None
+        finished = launch("descant.training.job:train", arguments, request, answer)
+    if listeners.error is not None:
+        raise listeners.error
+    return read_run(run, bool(finished))
 
 
 def _stored_form(init: Path, run: RunFolder) -> Path | None:
@@ -107,7 +128,7 @@ def as_paths(manifests: PathLike | Sequence[PathLike]) -> list[PathLike]:
     return paths
 
 
-def _checked(option: str, given: PathLike | TrainedRun) -> str:
+def _checked(option: str, given: PathLike) -> str:
     path = given and str(Path(given).expanduser())
     if not path or (option != "out" and not Path(path).exists()):
         raise DescantError(f"--{option} {path!r} does not exist.", "Check the path.")
@@ -115,7 +136,7 @@ def _checked(option: str, given: PathLike | TrainedRun) -> str:
 
 
 def _resolve(
-    recipe: PathLike, overrides: Overrides, run: RunFolder, init: str | None, named: Path | None = None
+    recipe: RecipeSource, overrides: Overrides, run: RunFolder, init: str | None, named: Path | None = None
 ) -> dict[str, Any]:
     """The recipe's values, what to warn of, and the command that a new run records."""
     if Checkpoints(run).steps() and run.record.is_file() and run.read_record()["format"] == 1:
@@ -124,7 +145,7 @@ def _resolve(
     layers, beginning = recipes.Layers.read(recipe, overrides, with_init=stored is not None), Beginning.of(run)
     if layers.starts_from and not (init or beginning):
         raise DescantError(
-            f"The recipe {recipe} fine-tunes a pretrained model, and none was given.",
+            f"{'This recipe' if isinstance(recipe, Mapping) else f'The recipe {recipe}'} fine-tunes a pretrained model, and none was given.",
             f"Add --init {layers.starts_from}, or another model of its kind.",
         )
     values = layers.values(stored, beginning)
@@ -140,6 +161,7 @@ def _resolve(
     }
 
 
+@checked
 def import_checkpoint(
     checkpoint: PathLike,
     overrides: Overrides = (),
@@ -150,7 +172,8 @@ def import_checkpoint(
 ) -> Path:
     """Store a Hugging Face model, by its name or folder, or icefall's or SpeechBrain's checkpoint, as a model.
 
-    `overrides` give what its files do not record.
+    `overrides` give the settings that the files do not record, and `tokens` is the file of an icefall model's tokens.
+    Returns the folder `out`. Writing into a folder that holds other files needs `overwrite`.
     """
     from descant.interop.importers import importing
 
@@ -162,11 +185,12 @@ def import_checkpoint(
     return folder
 
 
+@checked
 def load(
-    model: PathLike | TrainedRun,
+    model: PathLike,
     overrides: Overrides = (),
     *,
-    device: str | None = None,
+    device: "str | torch.device | None" = None,
     trust_task: bool = False,
     hot_words: "HotWordList | None" = None,
     lm: str | os.PathLike[str] | None = None,
@@ -174,7 +198,7 @@ def load(
 ) -> "TrainedModel":
     """Open a model folder, a checkpoint, a run, or a Hugging Face name or folder that `import_checkpoint` takes.
 
-    It is put on `device`, or else the first visible GPU, or else the CPU.
+    The model is put on `device`, or else the first visible GPU, or else the CPU.
     `overrides` may change the `search` settings, and how `text` is normalised for scoring. A model of a user's own
     task needs `trust_task`, unless that task's module is already imported. `TrainedModel.with_search` describes
     `hot_words`, `lm` and `lodr`.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from descant.arguments import checked, describe
 from descant.errors import DescantError
 from descant.recipes import Overrides, parse_overrides
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
+@checked
 def compare(
     a: "PathLike | TrainedModel",
     b: "PathLike | TrainedModel",
@@ -23,13 +25,14 @@ def compare(
     device: str | None = None,
     trust_task: bool = False,
 ) -> dict[str, Any]:
-    """B's error rate minus A's, in points, with its 95% interval and the utterances that changed.
+    """Compare two recognisers: B's error rate minus A's in points, its 95% interval, and the changed utterances.
 
     A model that is given as a path is opened as by `load`, with `overrides`. A loaded model keeps its own settings.
     """
     # These import torch, which `train` leaves to its ranks.
     from descant.api import load
     from descant.api.evaluation import read_references
+    from descant.api.trained import TrainedModel
     from descant.scoring.comparison import Decoded, compare_texts
     from descant.tasks.abilities import Transcribes
 
@@ -37,8 +40,10 @@ def compare(
     for given in a, b:
         if isinstance(given, str | os.PathLike):
             model = load(Path(given), overrides, device=device, trust_task=trust_task)
-        else:
+        elif isinstance(given, TrainedModel):
             model = given
+        else:
+            raise DescantError(f"Cannot compare {describe(given)}.", "Give a loaded model, or the path of a model.")
         if not isinstance(model.task, Transcribes):
             raise DescantError(
                 f"`compare` takes two recognisers, and {model.folder} is a {type(model.task).__name__} model.",
@@ -56,6 +61,7 @@ def compare(
     return compare_texts(utterances, first, second, keep=parse_overrides(overrides).get("text", ()))
 
 
+@checked
 def report(runs: PathLike | Sequence[PathLike], out: PathLike | None = None, *, overwrite: bool = False) -> Path:
     """Write one HTML page about a run, or about several side by side, and return its path.
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from descant.arguments import checked
 from descant.cluster.capacity import processes_that_fit
 from descant.cluster.devices import DeviceRequest, parse_gpus
 from descant.cluster.launch import before_launch, launch
 from descant.errors import DescantError
 from descant.inference.labelling.filters import Filters
-from descant.inference.labelling.inputs import Inputs
 from descant.inference.labelling.progress import progress_file
 from descant.interop.importers.pretrained import imported
 from descant.messages import callers_level, messages_at
@@ -31,16 +31,18 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Labels:
-    """Can be given to `train`, and to anything else that takes a path."""
+    """The result of `label`. `train` takes it in place of a path."""
 
     path: Path
+    """The manifest."""
     finished: bool
     """False if a signal has paused the work. The manifest is then not written, and nothing is counted."""
     kept: int = 0
+    """The number of segments in the manifest."""
     seconds: float = 0.0
-    """Of the pieces that were kept."""
+    """The total length of those segments."""
     dropped: dict[str, int] = field(default_factory=dict)
-    """The number of pieces, by reason."""
+    """The number of dropped segments, by reason."""
     unreadable: list[str] = field(default_factory=list)
     """A message for each input that could not be read, or not to its end."""
 
@@ -48,6 +50,7 @@ class Labels:
         return str(self.path)
 
 
+@checked
 def label(
     model: PathLike,
     audio: PathLike | Sequence[PathLike],
@@ -113,5 +116,7 @@ def _processes_for(model: Path) -> int:
 
 def _files_of(paths: list[str]) -> Iterator[str]:
     """A generator, because `Outputs` needs them only if an output exists."""
+    from descant.inference.labelling.inputs import Inputs
+
     yield from paths
     yield from Inputs(paths).files()

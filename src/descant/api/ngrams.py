@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal
 
+from descant.arguments import checked
 from descant.errors import DescantError
 from descant.interop.importers.pretrained import imported
 from descant.messages import callers_level, messages_at
@@ -22,17 +23,20 @@ File = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class EstimatedLm:
-    """Can be given as `lm`, and to anything else that takes a path."""
+    """The result of `estimate_lm`. `lm=` takes it in place of a path."""
 
     path: Path
+    """The ARPA file."""
     units: str
+    """Either "words" or "tokens"."""
     counts: list[int]
-    """The n-grams of each order."""
+    """The number of n-grams of each order."""
 
     def __fspath__(self) -> str:
         return str(self.path)
 
 
+@checked
 def estimate_lm(
     model: File,
     texts: File | Sequence[File],

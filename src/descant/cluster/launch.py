@@ -18,7 +18,7 @@ from descant.cluster.membership import Membership, find_membership
 from descant.cluster.rank import run_joined
 from descant.cluster.signals import STOP_SIGNALS, on_stop_signal
 from descant.cluster.supervisor import Supervisor
-from descant.cluster.wire import listen
+from descant.cluster.wire import Answer, listen
 from descant.errors import DescantError, RunFailure
 from descant.messages import callers_level, messages_at
 
@@ -29,18 +29,18 @@ EXIT_SECONDS = 10
 ECHO_SECONDS = 0.5
 
 
-def launch(job: str, arguments: dict[str, Any], request: DeviceRequest) -> Any:
+def launch(job: str, arguments: dict[str, Any], request: DeviceRequest, answer: Answer | None = None) -> Any:
     """Call `job`, named as `module:function`, with (arguments, group, watchdog) on every rank.
 
     Returns rank 0's result, or None if a signal came before the job had anything to save. Arguments and result
-    travel as JSON.
+    travel as JSON. `answer` is called in this thread when the job uses `watchdog.ask_caller`.
     """
     if membership := find_membership(request, os.environ):
-        return run_joined(job, arguments, request, membership)
+        return run_joined(job, arguments, request, membership, answer)
     forks = processes.can_fork()  # Asked first, because choosing cards imports torch, though it opens no card.
     cards = [card for card in select_cards(request) for _ in range(request.ranks_per_gpu)]
     size = len(cards) or request.cpu_procs or request.default_cpu_procs
-    with closing(Supervisor(size)) as supervisor, closing(_LocalRanks()) as ranks:
+    with closing(Supervisor(size, answer=answer)) as supervisor, closing(_LocalRanks()) as ranks:
         with listen("127.0.0.1", request.port or 0) as meeting_point:
             if forks:
                 _import_for_ranks(job)
@@ -49,6 +49,7 @@ def launch(job: str, arguments: dict[str, Any], request: DeviceRequest) -> Any:
                 "arguments": arguments,
                 "log_level": callers_level(),
                 "contact": supervisor.contact,
+                "caller_listens": answer is not None,
                 "cards": list(map(asdict, cards)),
             }
             # Through JSON either way, so that a job sees the same arguments however its process was started.

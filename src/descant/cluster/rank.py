@@ -19,6 +19,7 @@ from descant.cluster.membership import Membership, Starter
 from descant.cluster.signals import heeded_signals
 from descant.cluster.supervisor import Supervisor
 from descant.cluster.watchdog import Watchdog
+from descant.cluster.wire import Answer
 from descant.errors import DescantError
 from descant.messages import callers_level, guarded, messages_at
 
@@ -40,6 +41,7 @@ def run_launched(orders: dict[str, Any]) -> NoReturn:
     faulthandler.enable(2)
     membership = Membership(**orders["membership"])
     watchdog = Watchdog(tuple(orders["contact"]), membership.rank, speaks=False, follows_parent=True)
+    watchdog.ask_caller = watchdog.ask if orders.get("caller_listens") else None
     try:
         from descant.cluster.group import Group  # Importing torch takes seconds, so supervision starts first.
 
@@ -54,7 +56,9 @@ def run_launched(orders: dict[str, Any]) -> NoReturn:
     os._exit(0)
 
 
-def run_joined(job: str, arguments: dict[str, Any], request: DeviceRequest, membership: Membership) -> Any:
+def run_joined(
+    job: str, arguments: dict[str, Any], request: DeviceRequest, membership: Membership, answer: Answer | None
+) -> Any:
     """As a process that torchrun, mpirun, Slurm or the calling program started. A fault ends the process."""
     from descant.cluster.group import Group
 
@@ -64,6 +68,7 @@ def run_joined(job: str, arguments: dict[str, Any], request: DeviceRequest, memb
     # Each rank has its own name for rank 0's machine, which may know itself as localhost.
     contact = ("127.0.0.1" if alone else membership.address or group.hosts[0], port, token)
     watchdog = Watchdog(contact, group.rank, speaks=group.local_rank == 0, follows_parent=membership.parent is not None)
+    watchdog.ask_caller = answer
     try:
         _take_device(group, request, membership.starter)
         return _run(job, arguments, group, watchdog, callers_level())

@@ -18,6 +18,7 @@ from descant.cluster.explanations import explain_death, stall_remedy
 from descant.cluster.wire import (
     BEAT_SECONDS,
     DEFAULT_STALL_SECONDS,
+    Answer,
     Connection,
     ContactLost,
     Message,
@@ -55,7 +56,9 @@ class _Rank:
 
 
 class Supervisor:
-    def __init__(self, size: int, address: str = "127.0.0.1") -> None:
+    def __init__(self, size: int, address: str = "127.0.0.1", answer: Answer | None = None) -> None:
+        """`answer` replies to what a rank asks with `Watchdog.ask`. It is called in the thread that calls `watch`."""
+        self._answer = answer
         self._listener = listen(address)
         self.contact = (address, self._listener.getsockname()[1], secrets.token_hex(16))
         """What a rank needs to report here: address, port, and a token that keeps strangers out."""
@@ -120,18 +123,42 @@ class Supervisor:
 
     def _listen_a_while(self) -> set[int]:
         """Take in one interval's messages, and return the ranks whose connection ended."""
-        began = time.monotonic()
-        time.sleep(BEAT_SECONDS)
+        began, answering, lost = time.monotonic(), 0.0, set()
+        heard: list[tuple[int, Message | None]] = []
+        with suppress(queue.Empty):
+            while True:
+                number, message = self._inbox.get(timeout=max(0, began + BEAT_SECONDS - time.monotonic()))
+                if message is not None and "question" in message:  # At once, since the ranks wait for the answer.
+                    answering += self._reply(self._ranks[number], message["question"])
+                    if time.monotonic() > began + BEAT_SECONDS:
+                        break
+                else:
+                    heard.append((number, message))
         # Time for which this process was itself suspended, as after Ctrl-Z, counts against nobody.
-        self._clock += min(time.monotonic() - began, 4 * BEAT_SECONDS)
-        lost = set()
-        while not self._inbox.empty():
-            number, message = self._inbox.get()
+        self._clock += min(time.monotonic() - began - answering, 4 * BEAT_SECONDS)
+        for number, message in heard:
             if message is None:
                 lost.add(number)
             else:
                 self._hear(self._ranks[number], message)
         return lost
+
+    def _reply(self, rank: _Rank, question: Any) -> float:
+        """Returns the seconds that it took, which may be any number and count against no rank."""
+        began, answered = time.monotonic(), threading.Event()
+
+        def reassure() -> None:
+            while not answered.wait(BEAT_SECONDS):
+                self._tell_all(alive=True)
+
+        threading.Thread(target=reassure, daemon=True).start()
+        try:
+            answer = self._answer(question) if self._answer else None
+        finally:
+            answered.set()
+        if rank.connection:
+            rank.connection.send(answer=answer)
+        return time.monotonic() - began
 
     def _hear(self, rank: _Rank, message: Message) -> None:
         rank.heard_at = self._clock

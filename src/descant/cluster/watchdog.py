@@ -1,6 +1,7 @@
 """A rank's side of supervision: it sends the pulse, and ends the rank when the run or its parent is gone."""
 
 import os
+import queue
 import socket
 import threading
 import time
@@ -11,7 +12,7 @@ from descant import pulse
 from descant.cluster.explanations import RESUME_REMEDY, UNKNOWN_ENDING_REMEDY, explain_exception
 from descant.cluster.signals import on_stop_signal
 from descant.cluster.stacks import describe_stacks, is_compiling
-from descant.cluster.wire import BEAT_SECONDS, DEFAULT_STALL_SECONDS, Connection, pack_error, unpack_error
+from descant.cluster.wire import BEAT_SECONDS, DEFAULT_STALL_SECONDS, Answer, Connection, pack_error, unpack_error
 from descant.errors import DescantError, RunFailure
 from descant.messages import tell
 
@@ -24,6 +25,9 @@ class Watchdog:
         """`speaks`: whether this rank prints the run's failure, which is otherwise left to a launcher or a peer."""
         self.stall_seconds = DEFAULT_STALL_SECONDS
         self.place = f" on {socket.gethostname()}"
+        self.ask_caller: Answer | None = None
+        """Reaches the program that called `launch`, if that listens, and waits for its answer."""
+        self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._rank, self._speaks = rank, speaks
         self._parent = os.getppid() if follows_parent else None
         self._silent_seconds = 0.0
@@ -40,6 +44,11 @@ class Watchdog:
         self._connection.send(token=token, rank=rank, place=self.place)
         for duty in (self._send_pulses, self._obey):
             threading.Thread(target=duty, name="watchdog", daemon=True).start()
+
+    def ask(self, question: Any) -> Any:
+        """The supervisor's answer."""
+        self._connection.send(question=question)
+        return self._answers.get()
 
     def finish(self, result: Any) -> Any:
         """Wait until every rank is done, and return rank 0's result."""
@@ -90,6 +99,8 @@ class Watchdog:
             self._silent_seconds = 0.0
             if message.get("send_stack"):
                 self._connection.send(stack=describe_stacks())
+            elif "answer" in message:
+                self._answers.put(message["answer"])
             elif message.get("error"):
                 self._end(unpack_error(message["error"]))
             elif "outcome" in message:

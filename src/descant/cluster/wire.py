@@ -3,13 +3,15 @@
 import json
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from descant.errors import DescantError, RunFailure
 
 Message = dict[str, Any]
+Answer = Callable[[Any], Any]
+"""How the program that called `launch` replies to a question of rank 0. Both travel as JSON."""
 
 BEAT_SECONDS = 0.25
 DEFAULT_STALL_SECONDS = 300.0

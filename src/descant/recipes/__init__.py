@@ -1,16 +1,19 @@
 """The presets, and how a preset, a user's file and `key=value` overrides combine into one recipe."""
 
 import difflib
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from descant.arguments import describe
 from descant.errors import DescantError
 from descant.files import parse_yaml, read_yaml
+from descant.recipes.outline import check_outline
 from descant.search.settings import HEAD_NAMES
 from descant.settings import flatten, selected
 from descant.storage.beginning import LENGTH_SETTINGS, Beginning, Command
@@ -43,6 +46,9 @@ DOTTED_NAME = re.compile(r"\w+(\.\w+){0,15}")
 PLAIN_NUMBERS = re.compile(r"[-+.\deE]+(,\s*[-+.\deE]+)+")
 
 Overrides = Sequence[str] | Mapping[str, Any]
+RecipeSource = str | os.PathLike[str] | Mapping[str, Any]
+"""A preset's name, a YAML file, or a dict with what such a file holds."""
+_GIVE_OVERRIDES = 'Give words such as "train.epochs=10", or a dict such as {"train.epochs": 10}.'
 _Files = list[tuple[Path, dict[str, Any]]]
 
 
@@ -81,9 +87,15 @@ class Layers:
     starts_from: str | None = None
 
     @classmethod
-    def read(cls, recipe: str | Path, overrides: Overrides = (), *, with_init: bool = False) -> Self:
+    def read(cls, recipe: RecipeSource, overrides: Overrides = (), *, with_init: bool = False) -> Self:
         """`overrides` are `key=value` words, or a mapping from dotted keys."""
-        files = _read(_locate(str(recipe), Path()))
+        if isinstance(recipe, Mapping):
+            files = _with_parents(_plain(recipe), Path("the recipe"))
+        elif isinstance(recipe, str | os.PathLike):
+            files = _read(_locate(os.fspath(recipe), Path()))
+        else:
+            remedy = 'Give the name of a preset, the path of a YAML file, or a dict such as {"extends": "las-tiny"}.'
+            raise DescantError(f"Cannot use {describe(recipe)} as the recipe.", remedy)
         presets = [(path, values) for path, values in files if path.parent == PRESETS]
         own_files = [(path, values) for path, values in files if path.parent != PRESETS]
         expected: Sequence[str] = ()
@@ -117,6 +129,14 @@ class Layers:
         values = reduce(merge, [*presets, inherited, *own])
         values.pop(WITH_INIT, None)
         return values
+
+    def check(self, source: str) -> None:
+        """Refuse quickly what is wrong with one of the user's own settings."""
+        own = reduce(merge, self._own(), dict[str, Any]())
+        own.pop(WITH_INIT, None)
+        values = self.values()
+        # As they are once merged, when a section that was left empty has the preset's values.
+        check_outline({name: values[name] for name in own}, values.get("task", "recognition"), source)
 
     def command(self) -> Command:
         """What a new run records."""
@@ -219,13 +239,31 @@ def _section(values: Mapping[str, Any], name: str) -> dict[str, Any]:
 
 
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
-    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_split, overrides)
+    words = [overrides] if isinstance(overrides, str) else () if overrides is None else overrides
+    if not isinstance(words, Iterable) or isinstance(words, bytes):
+        raise DescantError(f"Cannot use {describe(overrides)} as overrides.", _GIVE_OVERRIDES)
+    pairs = _plain(words).items() if isinstance(words, Mapping) else map(_split, words)
     values: dict[str, Any] = {}
     for key, value in pairs:
-        for name in reversed(key.split(".")):
-            value = {name: value}
-        values = _merge_sections(values, value)
+        values = _merge_sections(values, _under(key, value))
     return values
+
+
+def _under(key: str, value: Any) -> dict[str, Any]:
+    for name in reversed(key.split(".")):
+        value = {name: value}
+    return value
+
+
+def _plain(value: Any, depth: int = 0) -> Any:
+    """A copy with Python's own types, since a sweep's values are often NumPy's, and must travel as JSON."""
+    if isinstance(value, Mapping):
+        if odd := [name for name in value if not (depth or isinstance(name, str))]:
+            raise DescantError(f"Cannot use {describe(odd[0])} as the name of a setting.", _GIVE_OVERRIDES)
+        return {name: _plain(each, depth + 1) for name, each in value.items()}
+    if isinstance(value, list | range):
+        return [_plain(each, depth + 1) for each in value]
+    return value.tolist() if hasattr(value, "tolist") else os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -245,7 +283,9 @@ def _merge_sections(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict
     return merged
 
 
-def _split(word: str) -> tuple[str, Any]:
+def _split(word: object) -> tuple[str, Any]:
+    if not isinstance(word, str):
+        raise DescantError(f"Cannot use {describe(word)} as a setting.", _GIVE_OVERRIDES)
     key, equals, text = word.partition("=")
     if not equals or not DOTTED_NAME.fullmatch(key):
         raise DescantError(f"{word!r} is not a setting.", "Write key=value without spaces, as in train.epochs=10.")
@@ -264,7 +304,7 @@ def _nested(values: Mapping[str, Any], path: Path) -> dict[str, Any]:
     for key, value in values.items():
         if key in (WITH_INIT, "model") and isinstance(value, Mapping):
             value = _nested(value, path)
-        entry = parse_overrides({key: value}) if isinstance(key, str) and DOTTED_NAME.fullmatch(key) else {key: value}
+        entry = _under(key, value) if isinstance(key, str) and DOTTED_NAME.fullmatch(key) else {key: value}
         if twice := sorted(flatten(nested).keys() & flatten(entry).keys()):
             raise DescantError(f"{path} sets {twice[0]} twice.", "Keep one of the two lines.")
         nested = _merge_sections(nested, entry)
@@ -287,7 +327,11 @@ def _read(path: Path, depth: int = 0) -> _Files:
     """The files that the recipe extends, from the bottom up, and then the recipe itself."""
     if depth > MAX_EXTENDS:
         raise DescantError(f"{path} extends itself, or over {MAX_EXTENDS} recipes.", "Check each `extends` line.")
-    values = _nested(read_yaml(path), path)
+    return _with_parents(read_yaml(path), path, depth)
+
+
+def _with_parents(written: Mapping[str, Any], path: Path, depth: int = 0) -> _Files:
+    values = _nested(written, path)
     if (parent := values.pop("extends", None)) is None:
         return [(path, values)]
     return [*_read(_locate(str(parent), path.parent), depth + 1), (path, values)]

@@ -35,7 +35,7 @@ def train(arguments: dict[str, Any], group: Group, watchdog: Watchdog) -> bool:
                 memory.check()
                 capture_graphs(run.learner, memory, run.corpus.planner.shapes, recipe.trainer.train, group)
             group.from_leader(lambda: record_graphs(run))
-            reporter = held.enter_context(closing(Reporter(run)))
+            reporter = held.enter_context(closing(Reporter(run, watchdog.ask_caller)))
             Loop(run, memory, reporter).train()
             lost_log = reporter.write_failure
         if state.finished:

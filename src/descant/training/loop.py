@@ -50,7 +50,7 @@ class Loop:
             if state.validation_pending:
                 self._validate()
                 run.save()
-                if state.stopped_early:
+                if state.stopped_early or self._reporter.stop_asked:
                     return
             for number in range(state.step + 1, last + 1):
                 pulse.begin_step(number)
@@ -58,7 +58,7 @@ class Loop:
                 _, planned, loaded = next(steps)
                 votes = self._step(number, planned, loaded, waited_seconds=time.perf_counter() - began).votes
                 is_best = self._validation_due() and self._validate()
-                ending = number == last or votes.stop or state.stopped_early
+                ending = number == last or votes.stop or state.stopped_early or self._reporter.stop_asked
                 if ending or number == self._epoch_steps:
                     self._reporter.log_summary()
                 if ending or is_best or votes.save or number % self._settings.checkpoint.every_steps == 0:

@@ -23,7 +23,7 @@ from descant.models.encoders.zipformer.whole import Zipformer
 from descant.models.encoders.zipformer1.settings import CAUSAL_FIELDS
 from descant.models.encoders.zipformer1.whole import Zipformer1
 from descant.settings import Settings, unused_alternative, unused_settings, unused_unless, validate
-from descant.user_code import import_class, names_a_class
+from descant.user_code import checked_name, import_class, names_a_class
 
 SPEECH_ENCODERS: dict[str, type[SpeechEncoder]] = {
     "zipformer": Zipformer,
@@ -56,7 +56,7 @@ class SpeechEncoderSettings(ZipformerSettings):
     @field_validator("encoder")
     @classmethod
     def _is_known(cls, name: str) -> str:
-        return _checked_name(name, SPEECH_ENCODERS)
+        return checked_name(name, SPEECH_ENCODERS)
 
     @field_validator("custom")
     @classmethod
@@ -105,7 +105,7 @@ class SpeakerEncoderSettings(EcapaSettings):
     @field_validator("encoder")
     @classmethod
     def _is_known(cls, name: str) -> str:
-        return _checked_name(name, SPEAKER_ENCODERS)
+        return checked_name(name, SPEAKER_ENCODERS)
 
     @field_validator("custom")
     @classmethod
@@ -122,12 +122,6 @@ class SpeakerEncoderSettings(EcapaSettings):
 
     def build_encoder(self, features: SpeakerFeatureSettings) -> SpeakerEncoder:
         return _build(self, SPEAKER_ENCODERS, SpeakerEncoder, features)
-
-
-def _checked_name(name: str, table: Mapping[str, object]) -> str:
-    if name not in table and not names_a_class(name):
-        raise ValueError(f"give {', '.join(table)}, or package.module:Class")
-    return name
 
 
 def _checked_custom(name: str, values: dict[str, Any], base: type[Kind]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
+from descant.cluster.wire import Answer
 from descant.data.batch import Batch
 from descant.data.plan import Step
 from descant.errors import RunFailure
@@ -26,7 +27,10 @@ SLOW_READER_PERCENT = 20
 
 
 class Reporter:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, ask_caller: Answer | None = None) -> None:
+        self._ask_caller = ask_caller
+        self.stop_asked = False
+        """Whether a callback has asked to pause. The same on all ranks."""
         self._run, self._state = run, run.state
         self._journal = Journal(run.folder, run.state.step, run.state.total_steps) if run.group.leads else None
         self._meter = Meter(run.corpus.lengths, run.corpus.sample_rate, run.corpus.throughput_key)
@@ -54,7 +58,7 @@ class Reporter:
             ids = run.group.gather([list(batch.ids) if batch else [] for batch in batches])
             size = run.group.size
             figures["utterances"] = [ids[j % size][j // size] for j in range(len(planned.micro_batches))]
-        self._write(
+        values = dict(
             loss=outcome.loss,
             parts=dict(parts),
             epoch=epoch,
@@ -64,6 +68,7 @@ class Reporter:
             loss_scale=outcome.loss_scale,
             **figures,
         )
+        self._write(**values)
         waiting = figures["waiting_percent"]
         slowest = waiting.index(max(waiting))
         left = timedelta(seconds=round((state.total_steps - state.step) * figures["step_seconds"]))
@@ -87,6 +92,7 @@ class Reporter:
                 f"The loss has risen from {state.first_loss:.3g} at the start to {outcome.loss:.3g}. "
                 "If it stays there, lower optimiser.lr.",
             )
+        self._call_back(values)
 
     def unreadable(self, name: str, reason: str) -> None:
         logger.warning("Skipping %r: %s", name, reason)
@@ -105,6 +111,7 @@ class Reporter:
             with self._keeping_failure():
                 worst = {"step": self._state.step, "utterances": first.worst}
                 write_atomically(self._run.folder.worst, json.dumps(worst))
+        self._call_back({"dev": first.metrics, **each})
 
     def log_summary(self) -> None:
         """What shows only after a while: which audio had to be converted, and which parameters learn nothing."""
@@ -124,6 +131,11 @@ class Reporter:
     def close(self) -> None:
         if self._journal:
             self._journal.close()
+
+    def _call_back(self, values: dict[str, Any]) -> None:
+        """Every rank waits for the answer, so that the run stops at this very step on any number of ranks."""
+        told = {"step": self._state.step, "total_steps": self._state.total_steps, "values": values}
+        self.stop_asked |= self._run.group.from_leader(lambda: bool(self._ask_caller and self._ask_caller(told)))
 
     def _write(self, **values: Any) -> None:
         if self._journal:
