@@ -29,6 +29,11 @@ lint: install
 slurm-check: install
 	$(BIN)/python scripts/check_slurm.py
 
+# Installs descant outside the checkout, from a wheel and from a git URL, and starts the demo there.
+.PHONY: install-check
+install-check: install
+	$(BIN)/python scripts/check_install.py
+
 compile-kernels: install
 	$(BIN)/python tests/support/cards_compile.py
 

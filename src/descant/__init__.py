@@ -3,10 +3,21 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from descant.api import compare, estimate_lm, import_checkpoint, label, load, report, train
+    from descant.api import compare, download, estimate_lm, import_checkpoint, info, label, load, presets, report, train
 
 __version__ = "0.1.0"
-__all__ = ["compare", "estimate_lm", "import_checkpoint", "label", "load", "report", "train"]
+__all__ = [
+    "compare",
+    "download",
+    "estimate_lm",
+    "import_checkpoint",
+    "info",
+    "label",
+    "load",
+    "presets",
+    "report",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

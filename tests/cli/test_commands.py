@@ -74,6 +74,7 @@ def test_a_cold_start_gives_the_weights_of_a_warm_one(toy, undisturbed_toy):
 
 def test_a_run_holds_its_records_and_a_model(learned):
     assert sorted(file.name for file in (learned / "model").iterdir()) == [
+        "README.md",
         "model-facts.json",
         "settings.yaml",
         "tokens.txt",

@@ -13,6 +13,7 @@ import torch
 import typer
 from labelling import UNFILTERED, launch_here
 from runs import read_lines, write_corpus, write_lines
+from small_corpora import small_an4, tar_of
 from untrained import ECAPA, command, recogniser, store
 from zipformer_reference import small_model
 
@@ -53,6 +54,7 @@ WRITERS = {
     "lm": Writer("lm asr dev.jsonl --out", "lm.arpa", ("dev.jsonl",)),
     "export": Writer("export asr --check dev-0.wav --out", "onnx", ("dev-0.wav", "asr/tokens.txt"), "tokens.txt"),
     "import": Writer("import icefall.pt model.heads=2,3,2 --out", "new", ("icefall.pt",), "settings.yaml"),
+    "download": Writer("download an4 --from an4.tar.gz --no-checksum --out", "new", ("an4.tar.gz",), "train.jsonl"),
     "doctor": Writer("doctor --benchmark --out", "benchmark.json"),
     "train": Writer("train las-tiny --train dev.jsonl --out", "new", ("dev.jsonl",), "run.json"),
     "demo": Writer("demo --out", "mine", (), "corpus/train.jsonl"),
@@ -73,6 +75,7 @@ def originals(tmp_path_factory, undisturbed_toy):
     (folder / "kaldi/text").write_text("".join(f"{line['id']} {line['text']}\n" for line in lines))
     shutil.copy(folder / "dev-0.wav", folder / "clips/a.wav")
     (folder / "clips/a.txt").write_text("low")
+    (folder / "an4.tar.gz").write_bytes(tar_of(small_an4()))
     torch.save({"model": small_model().state_dict()}, folder / "icefall.pt")
     return folder
 

@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 from descant import recipes
 from descant.api.comparison import compare as compare
 from descant.api.comparison import report as report
+from descant.api.downloading import download as download
+from descant.api.information import info as info
+from descant.api.information import presets as presets
 from descant.api.labelling import label as label
 from descant.api.language_model import check_init, with_recognisers_text
 from descant.api.ngrams import estimate_lm as estimate_lm

@@ -13,6 +13,7 @@ from descant.inference.guidance.knowledge import HotWordList, hot_word_file, rea
 from descant.inference.guidance.language_models import open_language_model
 from descant.inference.guidance.tuning import Model
 from descant.inference.transcription import recogniser
+from descant.interop.importers.pretrained import imported
 from descant.text.hot_words import spell_hot_words
 
 logger = logging.getLogger(__name__)
@@ -39,7 +40,9 @@ def with_search(
     if lm is not None:
         files.append(Path(lm).expanduser())
         units = model.asked_search.lm_units
-        knowledge = replace(knowledge, lm=open_language_model(files[-1], model.vocabulary, units, model.device))
+        knowledge = replace(
+            knowledge, lm=open_language_model(imported(files[-1]), model.vocabulary, units, model.device)
+        )
     if lodr is not None:
         files.append(Path(lodr).expanduser())
         knowledge = replace(knowledge, lodr=open_language_model(files[-1], model.vocabulary, "auto", model.device))

@@ -11,6 +11,7 @@ from descant.files import read_yaml
 from descant.interop.importers.pretrained import imported
 from descant.storage.checkpoints import find_model
 from descant.storage.layout import SETTINGS_FILE, RunFolder, is_model
+from descant.storage.model_file import is_model_file
 from descant.text.imported import SYMBOL
 from descant.text.normalisation import NORMALISATION_SETTINGS
 from descant.text.reading import load_tokenizer
@@ -25,9 +26,12 @@ TASK = "language_model"
 def with_recognisers_text(values: dict[str, Any], given: Collection[str]) -> dict[str, Any]:
     """The recipe with `text.tokenizer` as a model's folder, and that model's normalisation unless it is `given`."""
     text = values.get("text")
-    if values.get("task") != TASK or not isinstance(text, dict) or not isinstance(text.get("tokenizer"), str | Path):
+    if not isinstance(text, dict) or not isinstance(text.get("tokenizer"), str | Path):
         return values
-    path = imported(named := Path(text["tokenizer"]).expanduser())
+    named = Path(text["tokenizer"]).expanduser()
+    if values.get("task") != TASK:
+        return values | {"text": text | {"tokenizer": str(imported(named))}} if is_model_file(named) else values
+    path = imported(named)
     if not path.exists():
         raise DescantError(f"text.tokenizer names {named}, which does not exist.", "Check the path.")
     if not (is_model(path) or RunFolder(path).is_run()):

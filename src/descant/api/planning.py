@@ -1,5 +1,6 @@
 """What a recipe would make of a manifest, without training."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Sequence
@@ -12,13 +13,20 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from descant import recipes
 from descant.api import PathLike, as_paths
-from descant.api.language_model import with_recognisers_text
+from descant.api.language_model import check_init, with_recognisers_text
 from descant.errors import DescantError
+from descant.files import read_yaml
+from descant.interop.importers.pretrained import imported
+from descant.storage.checkpoints import find_model
+from descant.storage.layout import SETTINGS_FILE
 from descant.tasks.task import Task
+from descant.training.fine_tuning import keep_vocabulary
 from descant.training.manifests import RunData, open_parts, weighted
 from descant.training.recipe import Recipe, warn_of_missing_recordings
 from descant.training.sources import check_sources
 from descant.training.text_corpus import corpus_of
+
+logger = logging.getLogger(__name__)
 
 UNWEIGHED_BYTES = 2**30
 
@@ -29,20 +37,29 @@ def plan(
     *,
     train: PathLike | Sequence[PathLike],
     weights: Sequence[float] = (),
+    init: PathLike | None = None,
 ) -> dict[str, Any]:
     """Reads no audio, apart from the headers of files whose duration the manifest does not give.
 
-    It plans for all of the data, as a run with a dev manifest does.
+    It plans for all of the data, as a run with a dev manifest does. `init` gives its network and its tokens.
     """
-    layers = recipes.Layers.read(recipe, overrides)
-    checked = Recipe.check(with_recognisers_text(layers.values(), layers.command().given), f"the recipe {recipe}")
+    named = None if init is None else Path(init).expanduser()
+    source = named and find_model(imported(named))
+    stored = read_yaml(source / SETTINGS_FILE) if source else None
+    layers = recipes.Layers.read(recipe, overrides, with_init=stored is not None)
+    if layers.starts_from and not source:
+        logger.warning("Training needs --init, such as %s. Give it here too, for an exact plan.", layers.starts_from)
+    check_init(values := layers.values(stored), stored, named)
+    checked = Recipe.check(with_recognisers_text(values, layers.command().given), f"the recipe {recipe}")
     checked.warn_of_unused(*layers.given())
     warn_of_missing_recordings(layers.missing_recordings())
     parts = open_parts([Path(path) for path in as_paths(train)], weights, checked.task_type.reads_audio)
     check_sources(checked.text, parts, (), weights)
     index, notes = weighted(parts, weights)
     with tempfile.TemporaryDirectory() as folder:
-        checked.task_type.prepare(checked.task, index, Path(folder))
+        trainer = checked.trainer
+        if not keep_vocabulary(source, trainer.task, trainer.finetune, index, Path(folder), checked.text, str(named)):
+            checked.task_type.prepare(checked.task, index, Path(folder))
         task = _build_task(checked, Path(folder))
     corpus = corpus_of(checked, task, RunData(index, None, None, None, notes=tuple(notes)), task.sizes(index))
     corpus.announce()

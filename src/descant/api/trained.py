@@ -17,7 +17,9 @@ from descant.inference.plda import requested_plda
 from descant.inference.streaming import Session
 from descant.interop.importers.pretrained import imported
 from descant.interop.onnx.folder import export
+from descant.interop.sharing import export_model_file
 from descant.scoring.trials import ScoredTrials
+from descant.storage.model_file import SUFFIX
 from descant.text.sentences import Split
 from descant.transcripts.alignment import Alignment
 from descant.transcripts.transcript import Transcript
@@ -172,5 +174,8 @@ class TrainedModel(WhoSpeaks):
         The folder appears only if the files agree with the model, on synthetic sounds and on the recordings in
         `check`. It takes `overwrite` to replace anything but an earlier export.
         The `search` settings choose the head and the chunks.
+        If `out` ends in .descant, the model itself is written there as one file, with its stored settings.
         """
+        if Path(out).suffix == SUFFIX:
+            return [export_model_file(self.folder, Path(out).expanduser(), overwrite)]
         return export(self, out, int8, check, overwrite)

@@ -36,6 +36,7 @@ def plan(
     train: TrainManifest,
     overrides: Overrides = None,
     weights: Weights = None,
+    init: Annotated[Path | None, Option(help="A model to fine-tune, as for `train`.")] = None,
     json: Json = False,
     audio_root: AudioRoot = None,
     run_pipes: RunPipes = False,
@@ -43,7 +44,8 @@ def plan(
     """Show the steps in an epoch, the shapes, the padding and the exclusions, without reading audio."""
     from descant.api import planning
 
-    print_figures(planning.plan(recipe, overrides or (), train=train, weights=parse_weights(weights)), json)
+    figures = planning.plan(recipe, overrides or (), train=train, weights=parse_weights(weights), init=init)
+    print_figures(figures, json)
 
 
 @app.command("list")

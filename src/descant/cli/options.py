@@ -15,7 +15,7 @@ TrainManifest = Annotated[list[Path], Option("--train", help="The training data.
 Weights = Annotated[str | None, Option(help="How often each --train is passed through, relative to the others: 1,3.")]
 Trials = Annotated[Path | None, Option(help="A list of trials for a speaker model. Default: drawn from the data.")]
 Manifest = Annotated[Path, Argument(help="A manifest, a table or a folder of recordings.")]
-Model = Annotated[Path, Argument(help="A model folder, a checkpoint, a run, or a Hugging Face name or folder.")]
+Model = Annotated[Path, Argument(help="A model folder or file, a checkpoint, a run, or a Hugging Face name or folder.")]
 Run = Annotated[Path, Argument(help="The folder that --out named.")]
 Gpus = Annotated[str | None, Option(help="Cards by nvidia-smi's numbers, such as 1,2,3. Default: all visible ones.")]
 CpuProcs = Annotated[int | None, Option(help="Use the CPU, with this many processes.")]

@@ -9,6 +9,7 @@ from descant.inference.loaded import LoadedModel
 from descant.scoring.reliability import MIN_ERRORS, too_few_errors
 from descant.scoring.trials import ScoredTrials
 from descant.storage.layout import CHECKSUMS_FILE
+from descant.storage.model_file import is_cached_copy
 from descant.storage.model_folder import write_facts
 
 logger = logging.getLogger(__name__)
@@ -28,6 +29,11 @@ def check_request(model: LoadedModel, false_accepts: float | None) -> None:
         raise DescantError(
             f"The false-accept rate {false_accepts:g} is not above 0 and below 100.",
             "Give it in percent: 1 accepts one impostor in a hundred.",
+        )
+    if is_cached_copy(model.folder):
+        raise DescantError(
+            "A threshold cannot be stored in a model file, or in a model that was loaded by its Hugging Face name.",
+            "Unzip the file or download the model into a folder, and give that folder.",
         )
     if (model.folder / CHECKSUMS_FILE).exists():
         raise DescantError(f"{model.folder} is a checkpoint, which must not change.", "Finish the run first.")

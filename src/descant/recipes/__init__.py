@@ -50,6 +50,12 @@ def preset_names() -> list[str]:
     return sorted(file.stem for file in PRESETS.glob("*.yaml"))
 
 
+def suggest_preset(name: str) -> str:
+    """A sentence to append to a message, if a preset has a similar name."""
+    nearest = difflib.get_close_matches(name.lower(), preset_names(), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
 def resolve(
     recipe: str | Path,
     overrides: Overrides = (),
@@ -276,9 +282,8 @@ def _locate(name: str, beside: Path) -> Path:
         return PRESETS / f"{name}.yaml"
     if (path := beside / Path(name).expanduser()).exists():
         return path
-    nearest = difflib.get_close_matches(name.lower(), preset_names(), n=1)
     raise DescantError(
-        f"{name!r} is neither a preset nor a file.{f' Did you mean {nearest[0]}?' if nearest else ''}",
+        f"{name!r} is neither a preset nor a file.{suggest_preset(name)}",
         f"The presets are {', '.join(preset_names())}.",
     )
 

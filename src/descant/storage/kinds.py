@@ -14,6 +14,7 @@ from descant.data.readers.pack import ROWS_FILE
 from descant.errors import DescantError
 from descant.files import checksum, read_yaml
 from descant.storage.layout import FACTS_FILE, SETTINGS_FILE, STATE_FILE, RunFolder, is_model, read_json
+from descant.storage.model_file import is_model_file
 
 EXAMINED_BYTES = 2**16
 EXPORTED_FILES = {"bpe.vocab", "tokens.txt"} | {
@@ -164,5 +165,6 @@ RTTM = Kind("speaker turns", lambda path: _head(path).startswith(b"SPEAKER ") an
 EXPORT = Kind("an export", _is_export)
 LM_EXPORT = Kind("a language model's export", lambda folder: _is_export(folder, LM_FILES))
 IMPORTED_MODEL = Kind("an imported model", _is_imported_model)
+MODEL_IN_ONE_FILE = Kind("a model file", is_model_file)
 PACK = Kind("a pack", lambda path: (path / ROWS_FILE).is_file())
 RUN = Kind("a run", lambda path: RunFolder(path).is_run())

@@ -12,6 +12,8 @@ from descant.formats import check_format
 WEIGHTS_FILE = "weights.safetensors"
 SETTINGS_FILE = "settings.yaml"
 FACTS_FILE = "model-facts.json"
+CARD_FILE = "README.md"
+MODEL_FORMAT = 1
 # A checkpoint is a model with these files added.
 STATE_TENSORS_FILE = "state.safetensors"
 STATE_FILE = "state.json"
@@ -20,6 +22,11 @@ CHECKSUMS_FILE = "checksums.json"
 FAILED_BATCH_FILE = "batch.safetensors"
 OWN_FILES = (WEIGHTS_FILE, SETTINGS_FILE, FACTS_FILE, STATE_TENSORS_FILE, STATE_FILE, CHECKSUMS_FILE, FAILED_BATCH_FILE)
 """Whatever else such a folder holds is its task's."""
+BUILT_IN_FILES = (
+    *(WEIGHTS_FILE, SETTINGS_FILE, FACTS_FILE, CARD_FILE, "tokens.txt", "tokenizer.json", "sentencepiece.model"),
+    *("merges.txt", "training-words.json", "speakers.json", "sizes.json"),
+)
+"""All that a model of a built-in task may consist of. Only these are exported in one file, or fetched by a name."""
 # Weights mean something only together with these sections of the settings, so their file records them.
 BOUND_SECTIONS = ("model", "features")
 EVENTS_PREFIX = "events.out.tfevents."

@@ -16,6 +16,7 @@ from descant.errors import DescantError
 from descant.files import read_yaml, to_yaml, write_atomically
 from descant.formats import check_format
 from descant.settings import differences, flatten, validate
+from descant.storage.card import has_card
 from descant.storage.fit import Fit
 from descant.storage.integrity import (
     CRC_KEY,
@@ -28,17 +29,20 @@ from descant.storage.integrity import (
 )
 from descant.storage.layout import (
     BOUND_SECTIONS,
+    CARD_FILE,
     FACTS_FILE,
+    MODEL_FORMAT,
     OWN_FILES,
     SETTINGS_FILE,
     WEIGHTS_FILE,
     read_json,
 )
+from descant.storage.model_file import SUFFIX
 from descant.tasks.task import Task, TaskSettings, find_task
 from descant.tasks.task_files import FOLDER_MARK, TaskFiles, write_task_files
 from descant.user_code import refuse_untrusted
 
-FORMAT = 1
+FORMAT = MODEL_FORMAT
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,9 @@ class StoredModel:
         with torch.random.fork_rng(devices=[]):
             task = task_type(settings, folder)
         weights, bound = read_weights(folder)
-        model = cls(name, settings, task, TaskFiles(folder, OWN_FILES, task_sub_folders(folder)))
+        # A card and a model file belong to these weights, and must not travel to a model that is fine-tuned from them.
+        own_files = [*OWN_FILES, *[CARD_FILE] * has_card(folder), *(file.name for file in folder.glob(f"*{SUFFIX}"))]
+        model = cls(name, settings, task, TaskFiles(folder, own_files, task_sub_folders(folder)))
         if conflicts := differences(bound, model.bound_settings()):
             raise DescantError(
                 f"The weights in {folder} were trained with other settings or another tokenizer:\n"

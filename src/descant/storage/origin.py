@@ -15,7 +15,9 @@ logger = logging.getLogger(__name__)
 
 def describe_origin(init: Path, as_given: str | None = None) -> dict[str, str]:
     """For `run.json`. Runs of earlier releases recorded only `from`."""
-    return {"from": as_given or str(init), "path": str(init.resolve()), "checksum": _weights_checksum(init)}
+    origin = {"from": as_given or str(init), "path": str(init.resolve()), "checksum": _weights_checksum(init)}
+    # What was found although no such path exists is a public name, which the model's card may show.
+    return origin | ({"hugging_face": as_given} if as_given and not Path(as_given).exists() else {})
 
 
 def began_from(run: RunFolder) -> str | None:

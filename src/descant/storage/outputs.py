@@ -14,7 +14,7 @@ from descant.errors import DescantError
 from descant.files import explain_write_errors
 from descant.messages import list_some
 from descant.storage.integrity import task_sub_folders
-from descant.storage.kinds import ERROR_REPORT, RUN, SCORES, Kind
+from descant.storage.kinds import ERROR_REPORT, MODEL_IN_ONE_FILE, RUN, SCORES, Kind
 from descant.storage.layout import OWN_FILES, RunFolder, is_model
 
 ANOTHER_NAME = "Choose another name."
@@ -53,6 +53,8 @@ class Outputs:
         is_foreign = bool(status and status.st_size) and not kind.describes(path)
         self._refuse_input(path)
         _refuse_if_owned(path, is_foreign)
+        if is_foreign and MODEL_IN_ONE_FILE.describes(path):
+            raise DescantError(f"{path} is a model.", ANOTHER_NAME)
         if is_foreign and not self._overwrite:
             raise DescantError(
                 f"Cannot write {kind.name} to {path}: that file exists, and descant did not write it as one.",

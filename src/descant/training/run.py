@@ -11,10 +11,12 @@ from descant.data.index import Index, Utterance
 from descant.data.loader import Loader
 from descant.files import checksum, updating_folder
 from descant.kernels.agreement import Choice
+from descant.storage import card
 from descant.storage.checkpoints import Checkpoints
-from descant.storage.layout import FACTS_FILE, SETTINGS_FILE, WEIGHTS_FILE, RunFolder, is_model
+from descant.storage.layout import CARD_FILE, FACTS_FILE, SETTINGS_FILE, WEIGHTS_FILE, RunFolder, is_model
 from descant.storage.model_folder import StoredModel
 from descant.storage.state import RunState
+from descant.storage.summary import training_until
 from descant.tasks.abilities import PreparesValidation
 from descant.tasks.task_files import write_task_files
 from descant.training.corpus import Corpus
@@ -71,7 +73,7 @@ class Run:
 
     def _write_model(self) -> None:
         pulse.beat("saving the model")
-        source = self.checkpoints.path(self.checkpoints.delivered_step(self.state) or self.state.step)
+        source = self.checkpoints.path(step := self.checkpoints.delivered_step(self.state) or self.state.step)
         delivered = self.folder.model / WEIGHTS_FILE
         if delivered.is_file() and checksum(delivered) == checksum(source / WEIGHTS_FILE):
             return  # Repeating a finished command leaves whatever the user has since changed in the folder.
@@ -80,8 +82,11 @@ class Run:
             # These never change in a run, so one that differs was edited, such as a README that came with --init.
             files = self.model.files
             write_task_files(folder, {name: files[name] for name in files if not (model / name).exists()})
+            if CARD_FILE not in files and card.is_replaceable(model):
+                (folder / CARD_FILE).write_bytes(card.make_card(source, training_until(self.folder, step)).encode())
             for name in (WEIGHTS_FILE, SETTINGS_FILE, FACTS_FILE):
                 if (source / name).is_file():
                     shutil.copyfile(source / name, folder / name)
                 if (model / name).is_symlink() and is_model((model / name).resolve().parent):
                     (model / name).unlink()  # Writing through it would destroy a checkpoint or another model.
+        card.warn_if_outdated(model)

@@ -3,11 +3,14 @@
 import logging
 import re
 import textwrap
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 from descant.errors import DescantError
-from descant.storage.layout import read_json
+from descant.files import read_yaml
+from descant.storage.layout import BUILT_IN_FILES, SETTINGS_FILE, WEIGHTS_FILE, is_model, read_json
+from descant.storage.model_file import SUFFIX
 
 logger = logging.getLogger(__name__)
 
@@ -17,7 +20,8 @@ WEIGHTS_FILES = ("model.safetensors", "pytorch_model.bin")
 """In the order of preference."""
 WAV2VEC2_TYPES = ("wav2vec2", "hubert")
 _NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w.-]+)?", re.ASCII)
-_CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors")
+_FILE_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".safetensors", SUFFIX, ".arpa", ".lm", ".gz", ".yaml")
+_NEVER_FETCHED = ("*.py", "*.pyc", "*.so", "*.pt", "*.pth", "*.ckpt", "*.bin", "*.pkl", "*.pickle", "*.onnx", ".*")
 
 
 def is_pretrained(path: Path) -> bool:
@@ -27,16 +31,41 @@ def is_pretrained(path: Path) -> bool:
 
 def is_name(path: Path) -> bool:
     """`runs/typo` is not, if there is a folder `runs`: a mistyped path should not be sent anywhere."""
-    return bool(_NAME.fullmatch(str(path))) and not path.parent.exists() and path.suffix not in _CHECKPOINT_SUFFIXES
+    return bool(_NAME.fullmatch(str(path))) and not path.parent.exists() and path.suffix not in _FILE_SUFFIXES
 
 
-def find_weights(path: Path) -> Path:
-    """The file of weights or the list of their shards, beside the configuration. A name is downloaded first."""
+def configuration(path: Path) -> Path:
+    """The folder that has the model's small files. The weights may take many gigabytes, so these come first."""
+    if not is_name(path):
+        return path
+    logger.info("Fetching %s from Hugging Face.", path)
+    return _download(str(path), [])
+
+
+def find_descant_model(name: Path, folder: Path) -> Path | None:
+    """The model folder or the one model file that someone has uploaded. `folder` is the name's `configuration`."""
+    if not is_name(name) or ((folder / CONFIG_FILE).is_file() and read_json(folder / CONFIG_FILE).get("model_type")):
+        return None
+    folder = _download(str(name), [SETTINGS_FILE])
+    if not (folder / SETTINGS_FILE).is_file():
+        files = sorted(_download(str(name), [f"*{SUFFIX}"]).glob(f"*{SUFFIX}"))
+        if len(files) > 1:
+            raise DescantError(f"{name} holds {len(files)} model files.", "Download one, and give its path.")
+        return files[0] if files else None
+    if ":" in str(read_yaml(folder / SETTINGS_FILE).get("task")):  # A user's own task may have files of any name.
+        folder = _download(str(name), ["*"], _NEVER_FETCHED)
+    else:
+        folder = _download(str(name), list(BUILT_IN_FILES))
+    if not is_model(folder):
+        raise DescantError(f"{name} has {SETTINGS_FILE}, but no {WEIGHTS_FILE}.", "Upload all of the model's folder.")
+    return folder
+
+
+def find_weights(path: Path, folder: Path | None = None) -> Path:
+    """The file of weights or the list of their shards, beside the `configuration`. A name is downloaded first."""
     named = is_name(path)
-    if named:
-        logger.info("Fetching %s from Hugging Face.", path)
-    # The weights may take many gigabytes, so the type is checked first. Many models offer them in both forms.
-    check_type(folder := _download(str(path), []) if named else path, path)
+    check_type(folder := folder or configuration(path), path)
+    # Many models offer their weights in both forms.
     for name in WEIGHTS_FILES if (folder / CONFIG_FILE).is_file() else ():
         if named:
             folder = _download(str(path), [name, name.replace(".", "-*.")])
@@ -57,7 +86,7 @@ def check_type(folder: Path, as_given: Path) -> None:
         )
 
 
-def _download(name: str, weights: list[str]) -> Path:
+def _download(name: str, weights: list[str], ignored: Sequence[str] = ("*/*",)) -> Path:
     """Only data is fetched, and never code. Without a network, an earlier download serves."""
     if find_spec("huggingface_hub") is None:
         raise DescantError(
@@ -69,7 +98,9 @@ def _download(name: str, weights: list[str]) -> Path:
     repository, _, revision = name.partition("@")
     wanted = ["*.json", "*.txt", *weights]
     try:
-        folder = snapshot_download(repository, revision=revision or None, allow_patterns=wanted, ignore_patterns="*/*")
+        folder = snapshot_download(
+            repository, revision=revision or None, allow_patterns=wanted, ignore_patterns=list(ignored)
+        )
     except Exception as error:  # The library raises those of its HTTP client too, and has changed that client.
         cause = textwrap.shorten(str(error).strip().partition("\n")[0], 300) or type(error).__name__
         raise DescantError(

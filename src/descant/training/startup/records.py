@@ -42,6 +42,7 @@ def record_start(run: Run, cluster: dict[str, Any], facts: dict[str, Any]) -> No
         "format": record.get("format", RUN_FORMAT),
         **facts,
         "plan": run.corpus.summary(),
+        "train_hours": _train_hours(run),
         "starts": [*record.get("starts", ()), start],
     }
     write_atomically(folder.record, json.dumps(record, indent=1))
@@ -52,6 +53,11 @@ def record_start(run: Run, cluster: dict[str, Any], facts: dict[str, Any]) -> No
             lines = (as_manifest_line(each) if each.source else {"text": each.text} for each in held_out)
             write_atomically(folder.held_out, "".join(json.dumps(line) + "\n" for line in lines))
     run.checkpoints.set_aside_after(step)
+
+
+def _train_hours(run: Run) -> float:
+    durations = run.corpus.index.durations
+    return float(durations.sum() - durations[run.corpus.planner.excluded.rows].sum()) / 3600
 
 
 def record_graphs(run: Run) -> None:
