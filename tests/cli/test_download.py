@@ -72,10 +72,11 @@ def ids(manifest):
     return [line["id"] for line in read_lines(Path(manifest))]
 
 
-def test_librispeech_gives_manifests_and_trials_and_is_fetched_once(server, capsys):
+def test_librispeech_gives_manifests_and_trials_and_is_fetched_once(server, capsys, caplog):
+    caplog.set_level("INFO", "descant")
     printed = command(capsys, "download", "librispeech")
     assert "librispeech/test.jsonl: 16 utterances" in printed.out
-    assert printed.err.index("CC BY 4.0") < printed.err.index("in all") < printed.err.index("Downloading")
+    assert caplog.text.index("CC BY 4.0") < caplog.text.index("in all") < caplog.text.index("Downloading")
     assert read_lines(Path("librispeech/train.jsonl"))[0] == {
         "id": "1-7-0000",
         "audio_filepath": "audio/train-clean-5/1/7/1-7-0000.flac",
@@ -117,13 +118,14 @@ def test_a_damaged_beginning_is_dropped(size):
     assert descant.download("librispeech", parts="dev-clean-2")["dev.jsonl"]["utterances"] == 4
 
 
-def test_another_archive_is_refused_unless_the_user_accepts_it(server, capsys):
+def test_another_archive_is_refused_unless_the_user_accepts_it(server, capsys, caplog):
     server.files["/mirror/dev-clean-2.tar.gz"] = tar_of(small_librispeech("dev-clean-2", [5]))
     arguments = "download", "librispeech", "--part", "dev-clean-2", "--from", f"{server.url}/mirror/"
     assert "and the published one is" in command(capsys, *arguments, status=2).err
     assert not list(Path("librispeech").rglob("*.*[cz]"))
-    assert "was not compared" in command(capsys, *arguments, "--no-checksum").err
-    assert "unpacked with --no-checksum" in command(capsys, *arguments).err
+    command(capsys, *arguments, "--no-checksum")
+    command(capsys, *arguments)
+    assert "was not compared" in caplog.text and "unpacked with --no-checksum" in caplog.text
 
 
 def test_a_local_archive_names_its_part_and_is_kept(server):

@@ -66,11 +66,13 @@ def test_presets_are_listed_and_have_their_published_size(capsys):
     assert descant.info("lm-lstm")["settings"]["train"]["log_every"], "with the defaults"
 
 
-def test_plan_takes_the_network_of_init(tones, tmp_path, capsys):
+def test_plan_is_that_of_fine_tuning_with_init(tones, tmp_path, capsys):
     settings = ["model.recurrent.front=vgg", "features.sample_rate=8000", "features.mel_bins=20"]
     model, data = recogniser(tmp_path / "model", *settings), tones / "train.jsonl"
     planned = json.loads(command(capsys, "plan", "las-tiny", "--train", data, "--init", model, "--json").out)
-    assert planned == plan("las-tiny", settings, train=data) != plan("las-tiny", train=data)
+    length = recipes.resolve("las-tiny", init={"task": "recognition"})["train"]["max_steps"]
+    assert planned == plan("las-tiny", [*settings, f"train.max_steps={length}"], train=data)
+    assert planned["total_steps"] != plan("las-tiny", train=data)["total_steps"]
     arguments = (
         "plan",
         "las-tiny",
