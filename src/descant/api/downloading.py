@@ -128,7 +128,7 @@ def _file_names(corpus: PublicCorpus, parts: Sequence[Part]) -> list[str]:
 
 
 def _check_files(names: Sequence[str], folder: Path, overwrite: bool, source: PathLike | None = None) -> None:
-    outputs = Outputs(overwrite, files=[source and Path(source)])
+    outputs = Outputs(overwrite, files=[Path(source)] if source else [])
     unedited = Kind("a manifest of the corpus", lambda path: checksum(path) in _written(folder)[path.name])
     for name in names:
         outputs.check_file(folder / name, unedited, makes_folders=True)
