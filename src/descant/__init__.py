@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from descant.api import compare, estimate_lm, import_checkpoint, label, load, report, train
+    from descant.api import compare, download, estimate_lm, import_checkpoint, info, label, load, presets, report, train
     from descant.api.labelling import Labels
     from descant.api.ngrams import EstimatedLm
     from descant.api.runs import Event, TrainedRun
@@ -42,10 +42,13 @@ __all__ = [
     "Voices",
     "Word",
     "compare",
+    "download",
     "estimate_lm",
     "import_checkpoint",
+    "info",
     "label",
     "load",
+    "presets",
     "report",
     "to_srt",
     "to_vtt",

@@ -11,6 +11,9 @@ from descant import recipes
 from descant.api.comparison import compare as compare
 from descant.api.comparison import report as report
 from descant.api.data import Data, as_manifests, data_sets
+from descant.api.downloading import download as download
+from descant.api.information import info as info
+from descant.api.information import presets as presets
 from descant.api.labelling import label as label
 from descant.api.language_model import check_init, with_recognisers_text
 from descant.api.ngrams import estimate_lm as estimate_lm
@@ -144,8 +147,9 @@ def _resolve(
     stored = read_yaml(find_model(Path(init)) / SETTINGS_FILE) if init else None
     layers, beginning = recipes.Layers.read(recipe, overrides, with_init=stored is not None), Beginning.of(run)
     if layers.starts_from and not (init or beginning):
+        called = "This recipe" if isinstance(recipe, Mapping) else f"The recipe {recipe}"
         raise DescantError(
-            f"{'This recipe' if isinstance(recipe, Mapping) else f'The recipe {recipe}'} fine-tunes a pretrained model, and none was given.",
+            f"{called} fine-tunes a pretrained model, and none was given.",
             f"Add --init {layers.starts_from}, or another model of its kind.",
         )
     values = layers.values(stored, beginning)
