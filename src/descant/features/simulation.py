@@ -15,10 +15,10 @@ from descant.features.padding import valid_positions
 
 REVERBERATION_SECONDS = (0.15, 0.7)
 """The time in which a room's sound decays by 60 dB."""
-DIRECT_TO_REVERBERANT_DB = (0.0, 20.0)
+DIRECT_TO_REVERBERANT_DB = (5.0, 25.0)
 RESPONSE_SECONDS = 0.25
 FIRST_REFLECTION_SECONDS = 0.002
-SNR_DB = (10.0, 40.0)
+SNR_DB = (15.0, 45.0)
 NOISE_TILT_DB = (-35.0, 5.0)
 """From the lowest frequency to the highest."""
 RIPPLES = 12
