@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from descant.storage.outputs import Outputs
 from descant.storage.training_words import TrainingWords
 from descant.tasks.abilities import Embeds, Transcribes
 from descant.text.units import Tokenizer
+from descant.transcripts.transcript import RankedTranscript
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +48,9 @@ def evaluate(
     if training_sets and not is_page:
         logger.warning("--train has no effect: only --errors FILE.html lists the words unseen in training.")
     if errors:
-        outputs = Outputs(overwrite, manifests=[manifest, *training_sets], model=model.folder)
+        outputs = Outputs(
+            overwrite, files=model.knowledge.files, manifests=[manifest, *training_sets], model=model.folder
+        )
         outputs.check_file(Path(errors), ERROR_REPORT)
     utterances = read_references(model, manifest)
     # Before decoding, so that a mistyped name costs no time.
@@ -63,6 +67,8 @@ def evaluate(
     # A user's task may score in a way of its own, to which these counts and intervals would not belong.
     if figures.get(analysis.metric) == details[analysis.metric]:
         figures = details = figures | details | figures
+    if all(isinstance(each, RankedTranscript) for each in predictions):
+        figures[f"oracle_{analysis.metric}"] = _oracle_rate(utterances, predictions, tokenizer, analysis.metric)
     if groups:
         figures["by"] = details["by"] = {name: _figures_of_groups(analysis, each) for name, each in groups.items()}
     if errors and is_page:
@@ -73,6 +79,17 @@ def evaluate(
     elif errors:
         write_error_report(Path(errors), utterances, texts, tokenizer)
     return figures
+
+
+def _oracle_rate(
+    utterances: Sequence[Utterance], predictions: Sequence[RankedTranscript], tokenizer: Tokenizer, metric: str
+) -> float:
+    """If the best of each n-best list were chosen."""
+    repeated = [utterance for utterance, each in zip(utterances, predictions, strict=True) for _ in each.nbest]
+    texts = [alternative.text for each in predictions for alternative in each.nbest]
+    counts = (count_errors(*pair) for pair in comparable_texts(repeated, texts, tokenizer, quietly=True))
+    fewest = (min(islice(counts, len(each.nbest)), key=lambda found: found.mixed_errors) for each in predictions)
+    return error_rates(sum(fewest, ErrorCounts()))[metric]
 
 
 def _figures_of_groups(analysis: Analysis, groups: Groups) -> list[dict[str, Any]]:

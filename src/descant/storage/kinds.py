@@ -25,6 +25,7 @@ LM_FILES = {f"lm-{use}{precision}.onnx" for use in ("offline", "streaming") for 
 LABELLED_BY = "labelled_by"
 """The field of a model-labelled manifest that tells one model from another."""
 LABELLING_MARK = "descant label"
+VOICES_MARK = "descant_voices_format"
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,13 @@ def _receipt(path: Path) -> Path:
 
 def _is_transcript(path: Path) -> bool:
     if _receipt(path).exists():
-        return _receipt(path).read_text() == checksum(path)
-    return _head(path).startswith(b'{"audio": ') and list(json.loads(path.read_bytes())) == ["audio", "text", "words"]
+        return _is_unedited(path)
+    keys = list(json.loads(path.read_bytes())) if _head(path).startswith(b'{"audio": ') else []
+    return keys in (["audio", "text", "words"], ["audio", "text", "words", "nbest"])
+
+
+def _is_unedited(path: Path) -> bool:
+    return _receipt(path).read_text() == checksum(path)
 
 
 def _ends_in_fields(path: Path, *names: str) -> bool:
@@ -110,6 +116,11 @@ def _is_embeddings(path: Path) -> bool:
     return not has_extra_field and bool(re.search(rb"'<f4', 'fortran_order': False, 'shape': \(\d+,\)", header))
 
 
+def _is_voices(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive:
+        return f"{VOICES_MARK}.npy" in archive.namelist()
+
+
 def _is_export(folder: Path, names: Collection[str] = EXPORTED_FILES) -> bool:
     """ONNX puts a graph's metadata at the end of its file."""
     graphs = [folder / name for name in names if name.endswith(".onnx") and (folder / name).exists()]
@@ -140,6 +151,7 @@ def _tail(path: Path) -> bytes:
 RUN_REPORT = Kind("a run's report", lambda path: b": descant report</title>" in _head(path))
 BENCHMARK = Kind("the report", lambda path: re.match(rb'\{\s*"kind": "descant benchmark"', _head(path)))
 TRANSCRIPT = Kind("a transcript", _is_transcript)
+NGRAM = Kind("a language model", lambda path: _head(path).startswith((b"\\data\\", b"\x1f\x8b")) and _is_unedited(path))
 ALIGNED_MANIFEST = Kind("aligned segments", lambda path: _ends_in_fields(path, "score", "text_line"))
 LABELLED = Kind("a model-labelled manifest", lambda path: _ends_in_fields(path, "score", LABELLED_BY))
 LABELLING_PROGRESS = Kind("the progress of labelling", _is_labelling_progress)
@@ -147,6 +159,8 @@ ERROR_REPORT = Kind("a list of errors", _is_error_report)
 SCORES = Kind("a list of scores", _is_scores)
 DET_PLOT = Kind("a DET plot", _is_det_plot)
 EMBEDDINGS = Kind("an archive of embeddings", _is_embeddings)
+VOICES = Kind("enrolled voices", _is_voices)
+RTTM = Kind("speaker turns", lambda path: _head(path).startswith(b"SPEAKER ") and _is_transcript(path))
 EXPORT = Kind("an export", _is_export)
 LM_EXPORT = Kind("a language model's export", lambda folder: _is_export(folder, LM_FILES))
 IMPORTED_MODEL = Kind("an imported model", _is_imported_model)
