@@ -26,14 +26,14 @@ def test_a_room_keeps_the_direct_sound_and_adds_a_decaying_tail():
     wet, taps = simulated(clicks(), room=1), round(RESPONSE_SECONDS * RATE)
     torch.testing.assert_close(wet[:, :1001], clicks()[:, :1001])
     tail_db = 10 * wet[:, 1001:].square().sum(1).log10()
-    assert -20.01 < tail_db.min() < -18 and -2 < tail_db.max() < 0.01
+    assert -25.01 < tail_db.min() < -23 and -7 < tail_db.max() < -4.99
     early, late = (half.square().sum(1) for half in wet[:, 1001 : 1001 + taps].chunk(2, 1))
     assert (early > 5 * late).all()
 
 
-def test_noise_lies_10_to_40_db_below_the_signal():
+def test_noise_lies_15_to_45_db_below_the_signal():
     noise_db = 10 * (simulated(clicks(), noise=1) - clicks()).square().sum(1).log10()
-    assert -40.01 < noise_db.min() < -38 and -12 < noise_db.max() < -9.99
+    assert -45.01 < noise_db.min() < -43 and -17 < noise_db.max() < -14.99
 
 
 def test_a_channel_colours_the_spectrum_and_delays_nothing():

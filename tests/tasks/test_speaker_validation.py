@@ -164,3 +164,13 @@ def test_silence_has_no_embedding_but_quiet_or_noisy_speech_has(model):
     speech = voice(120, rng, seconds=2)
     for audio in speech / 100, speech + rng.normal(0, speech.std(), len(speech)):
         assert model.verify(audio, audio).same_speaker
+
+
+def test_both_normalisations_give_the_mean_of_the_two_embeddings(model, tmp_path):
+    audio, alone = voice(120, np.random.default_rng(0)), []
+    for way in "overall", "of_each_bin":
+        other = descant.load(store(tmp_path / way, "ecapa-tiny", [*ECAPA, f"features.remove_mean={way}"]))
+        other.task.model.load_state_dict(model.task.model.state_dict())
+        alone.append(other.embed(audio))
+    assert np.abs(alone[0] - alone[1]).max() > 0.01
+    np.testing.assert_allclose(model.embed(audio), np.mean(alone, 0), atol=1e-4)

@@ -25,7 +25,7 @@ FIRST_RELEASE = PRESETS / "first_release"
 """The presets of the first release, whose runs did not record their beginning. They must never change."""
 FIRST_NETWORKS = {"model": {"predictor": "stateless"}}
 """What all models were that are older than one of these choices."""
-FIRST_SPEAKER_NETWORKS = {"model": {"encoder": "ecapa", "classifier": "margin"}}
+FIRST_SPEAKER_NETWORKS = {"model": {"encoder": "ecapa", "classifier": "margin", "whitening": False}}
 MAX_EXTENDS = 16
 WITH_INIT = "with_init"
 """The section of a recipe that applies only when a model is fine-tuned."""

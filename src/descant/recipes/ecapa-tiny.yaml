@@ -7,20 +7,31 @@ model:
   res2_groups: 4
   squeeze_dim: 32
   attention_dim: 32
+  whitening: true
 features:
-  # A few hours are too little to learn a voice from what is left once its long-term spectrum is gone.
-  remove_mean: overall
+  # A few hours are too little to do without the long-term spectrum, but that also depends on the microphone.
+  remove_mean: both
 augment:
   # Few speakers are the limit, and each speed makes more of them.
   speeds: [0.8, 0.9, 1.0, 1.1, 1.2]
-  noise_probability: 0.5
-  notch_probability: 0.3
+  # Where a speaker has one session, the channel would otherwise give the speaker away.
+  simulated_channel_probability: 0.6
+  simulated_room_probability: 0.2
+  simulated_noise_probability: 0.3
+  # Recordings of noise and rooms come on top of those, and a network this small learns little from loud noise.
+  noise_probability: 0.25
+  snr_db: [10, 25]
+  rir_probability: 0.15
+  notch_probability: 0
 train:
-  max_steps: 1000
-  validate_every: 250
+  max_steps: 2250
+  validate_every: 750
+  # A threshold needs enough speakers.
+  hold_out: 0.08
 batch:
-  crop_seconds: 1.5
-  seconds: 48
+  # 32 crops of 160 frames, a size at which the CPU's matrix products need no padding.
+  crop_seconds: 1.59
+  seconds: 51
 loader:
   workers: 1
   cache_mb: 768

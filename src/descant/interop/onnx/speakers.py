@@ -62,7 +62,7 @@ def speaker_graphs(task: Speaker) -> dict[str, Graph]:
 
 def _embed(task: Speaker, features: Tensor) -> Tensor:
     lengths = torch.ones_like(features[..., 0], dtype=torch.int64).sum(1)
-    return task.encoder.embed(centred(features, lengths, task.settings.features)[0], lengths, None)
+    return task.embed_features(*centred(features, lengths, task.settings.features))
 
 
 def _decibels(energies: Tensor) -> Tensor:

@@ -97,6 +97,8 @@ class SpeakerEncoderSettings(EcapaSettings):
     """`ecapa`, `xvector`, `resnet`, or your own as `package.module:Class`."""
     classifier: Literal["margin", "softmax"] = "margin"
     """What training puts after the embedding: a margin softmax, or the x-vector's hidden layer and plain softmax."""
+    whitening: bool = False
+    """Centre the embeddings, and shrink the directions in which one speaker's training embeddings differ (WCCN)."""
     custom: dict[str, Any] = Field(default_factory=dict, validate_default=True)
     """The settings of your own encoder."""
     xvector: XvectorSettings = XvectorSettings()

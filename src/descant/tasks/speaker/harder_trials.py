@@ -14,7 +14,7 @@ from descant.features.simulation import simulate_recording
 
 SEGMENT_SECONDS = 4.0
 CLIPS_PER_SPEAKER = 12
-ROOM_PROBABILITY = 0.5
+ROOM_PROBABILITY = NOISE_PROBABILITY = 0.5
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -28,7 +28,7 @@ class SimulatedClip(Utterance):
         generator = torch.Generator().manual_seed(seeding.derive_seed("harder trials", self.speaker, self.number))
         audio, lengths = torch.tensor(waveform)[None], torch.tensor([len(waveform)])
         return simulate_recording(
-            audio, lengths, sample_rate, room=ROOM_PROBABILITY, noise=1, channel=1, generator=generator
+            audio, lengths, sample_rate, room=ROOM_PROBABILITY, noise=NOISE_PROBABILITY, channel=1, generator=generator
         )[0].numpy()
 
 

@@ -20,7 +20,7 @@ class SpeakerAugmentSettings(AugmentSettings):
     simulated_room_probability: Share = 0.0
     """Share of the crops that are reverberated in a random simulated room, which needs no files."""
     simulated_noise_probability: Share = 0.0
-    """Share of the crops that get synthetic steady noise of a random colour, 10 to 40 dB below the speech."""
+    """Share of the crops that get synthetic steady noise of a random colour, 15 to 45 dB below the speech."""
     simulated_channel_probability: Share = 0.0
     """Share of the crops that get a random frequency response, at times with a band limit."""
 

@@ -28,6 +28,7 @@ from descant.models.assembly import Assembly
 from descant.models.encoders.base import SpeakerEncoder
 from descant.models.heads.margin import MarginSoftmax
 from descant.models.heads.softmax import PlainSoftmax
+from descant.models.layers.whitening import WithinSpeakerWhitening
 from descant.scoring.detection import Tradeoff
 from descant.scoring.similarity import cosine_scores, voiceprints
 from descant.tasks.abilities import MAX_SECONDS, TooShort
@@ -47,6 +48,8 @@ class SpeakerModel(Assembly[SpeakerEncoder]):
         super().__init__(settings.model.build_encoder(settings.features))
         classifier_type = PlainSoftmax if settings.model.classifier == "softmax" else MarginSoftmax
         self.classifier = classifier_type(self.whole_encoder.output_dim, classes)
+        dim = self.whole_encoder.output_dim
+        self.whitening = WithinSpeakerWhitening(dim, classes) if settings.model.whitening else None
 
     def embed(self, features: Tensor, lengths: Tensor, weights: Tensor | None) -> Tensor:
         """`SpeakerEncoder.embed`, with its shape checked."""
@@ -63,7 +66,7 @@ class SpeakerModel(Assembly[SpeakerEncoder]):
 class Speaker(Task):
     settings_type = SpeakerSettings
     model: SpeakerModel
-    vocabulary_tensors = ("classifier.",)
+    vocabulary_tensors = ("classifier.", "whitening.centroids")
 
     @classmethod
     def hold_out(
@@ -118,12 +121,15 @@ class Speaker(Task):
         model, labels = self.model, batch.tokens[:, 0]
         features, frames = self.encoder.fbank(self._simulated(batch), batch.lengths)
         if self.settings.features.remove_mean == "both":
+            # Each crop is seen one way, so a step costs no more. One classifier puts both ways in one space.
             is_second = torch.arange(len(frames), device=frames.device)[:, None, None] % 2 == 1
             features = torch.where(is_second, without_mean(features, frames, of_each_bin=True), features)
         if self.settings.augment.mask_probability:
             features = spec_augment(features, frames, self.settings.augment, controls.value(MASKS_ON))
         embeddings, margin = model.embed(features, frames, batch.weights), controls.value(MARGIN)
         scores, losses = model.classifier(embeddings, labels, batch.weights, margin, self.settings.loss.scale)
+        if model.whitening:
+            model.whitening.track(embeddings, labels, batch.weights)
         mistakes = ((scores.argmax(1) != labels) * batch.weights).sum()
         return Loss((losses * batch.weights).sum(), batch.weights.sum(), {"misclassified": mistakes})
 
@@ -141,8 +147,15 @@ class Speaker(Task):
 
     def embed(self, audio: Tensor, lengths: Tensor) -> Tensor:
         """Audio (N, samples) and lengths (N,) of at least `min_samples` to embeddings (N, D)."""
-        features, frames = self.encoder.fbank(audio, lengths)
-        return self.encoder.embed(features, frames, None)
+        return self.embed_features(*self.encoder.fbank(audio, lengths))
+
+    def embed_features(self, features: Tensor, frames: Tensor) -> Tensor:
+        """The same from what `encoder.fbank` gives."""
+        embeddings = self.encoder.embed(features, frames, None)
+        if self.settings.features.remove_mean == "both":
+            second = self.encoder.embed(without_mean(features, frames, of_each_bin=True), frames, None)
+            embeddings = (embeddings + second) / 2
+        return self.model.whitening(embeddings) if self.model.whitening else embeddings
 
     def predict(self, batch: Batch) -> list[np.ndarray | AudioError]:
         audio = nn.functional.pad(batch.audio, (0, max(0, self.min_samples - batch.audio.shape[1])))
