@@ -52,7 +52,7 @@ def model(tmp_path):
 
 def test_twelve_speaker_folders_give_warnings_a_true_eer_and_no_threshold(ecapa, folders):
     ecapa.train, ecapa.dev = folders, None
-    messages = ecapa.run(1, "train.max_steps=1")
+    messages = ecapa.run(1, "train.max_steps=1", "features.remove_mean=overall", "model.whitening=false")
     assert "come from 2 speakers, and 10 are needed" in messages and "one session each" in messages
     assert ecapa.logged("dev")[1]["eer"] > 5
     trained = descant.load(ecapa.out)

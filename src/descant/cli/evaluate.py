@@ -110,14 +110,8 @@ def evaluate(
     loaded = load_model(model, search, device, trust_task, overrides or (), hot_words=hot_words, lm=lm, lodr=lodr)
     if int8:
         loaded.use_int8()
-    of_trials: dict[str, object] = {
-        "--trials": trials,
-        "--cohort": cohort,
-        "--top": top,
-        "--scores": scores,
-        "--det": det,
-    }
-    of_trials["--false-accepts"] = false_accepts
+    of_trials: dict[str, object] = {"--trials": trials, "--cohort": cohort, "--top": top, "--scores": scores}
+    of_trials |= {"--det": det, "--false-accepts": false_accepts}
     of_trials |= {"--plda": plda, "--plda-rank": plda_rank, "--plda-scale": plda_scale}
     of_trials_given = [name for name, value in of_trials.items() if value is not None]
     _refuse_unless(loaded, Embeds, "a speaker model", of_trials_given + ["--store-threshold"] * store_threshold)

@@ -131,9 +131,8 @@ def score_trials(
     else:
         scores = normalised_scores(vectors, found.pairs, others, top)
     tradeoff = Tradeoff.of(scores, found.is_target)
-    scored = ScoredTrials(
-        found, scores, tradeoff, task.figures(tradeoff, len(scores)), too_few_trials(found, utterances)
-    )
+    figures = task.figures(tradeoff, len(scores))
+    scored = ScoredTrials(found, scores, tradeoff, figures, too_few_trials(found, utterances))
     _report(model, scored, utterances, are_cosines=not (cohort or plda))
     return scored
 
