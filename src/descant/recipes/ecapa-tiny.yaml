@@ -24,8 +24,8 @@ augment:
   rir_probability: 0.15
   notch_probability: 0
 train:
-  max_steps: 2250
-  validate_every: 750
+  max_steps: 1250
+  validate_every: 625
   # A threshold needs enough speakers.
   hold_out: 0.08
 batch:
