@@ -29,6 +29,7 @@ import descant
 from descant.data.audio import read_audio
 from descant.data.index import Index
 from descant.data.sentences import read_sentences
+from descant.inference.guidance.tuning import encoding_once
 from descant.scoring.texts import comparable_texts
 
 OTHER_WORDS, LONG_LIST, ENTRIES, VOCABULARY, PASSES = 100, 1000, 5_000_000, 200_000, 5
@@ -36,10 +37,11 @@ OTHER_WORDS, LONG_LIST, ENTRIES, VOCABULARY, PASSES = 100, 1000, 5_000_000, 200_
 LOADING = r"""
 import re, sys, time, descant
 model = descant.load(sys.argv[1], device="cpu")
-began = time.process_time()
+def gigabytes(name):
+    return int(re.search(name + r":\s*(\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e9
+before, began = gigabytes("VmRSS"), time.process_time()
 model.with_search(lm=sys.argv[2])
-peak = int(re.search(r"VmHWM:\s*(\d+)", open("/proc/self/status").read())[1]) * 1024
-print(f"{time.process_time() - began:.1f} CPU s, peak {peak / 1e9:.2f} GB with torch and the recogniser")
+print(f"{time.process_time() - began:.1f} CPU s, at most {gigabytes('VmHWM') - before:.2f} GB on top of {before:.2f}")
 """
 
 
@@ -58,7 +60,8 @@ def errors(model, utterances) -> tuple[dict[tuple[int, int], str], Counter[str]]
 
 
 def hot_words(arguments: argparse.Namespace, folder: Path) -> None:
-    model, utterances = descant.load(arguments.model, arguments.settings), list(Index.open(arguments.manifest))
+    model = encoding_once(descant.load(arguments.model, arguments.settings))
+    utterances = list(Index.open(arguments.manifest))
     said = Counter(word for each in utterances for word in model.task.tokenizer.clean(each.text).split())
     texts = map(model.vocabulary.as_transcript, itertools.chain.from_iterable(read_sentences(arguments.others)))
     unsaid = sorted({word for text in texts for word in text.split() if word.isalpha()} - said.keys())
@@ -95,8 +98,8 @@ def speed(arguments: argparse.Namespace, folder: Path) -> None:
     model, rng = descant.load(stored, ["search.method=beam"], device="cpu"), random.Random(0)
     letters = [text for text in model.vocabulary.texts[3:] if text.strip()]
     words = ["".join(rng.choices(letters, k=rng.randint(1, 4))) for _ in range(VOCABULARY)]
-    write_ngram(stored, words, "words", 3, 240_000, folder / "words.arpa")
-    write_ngram(stored, words, "tokens", 5, 70_000, folder / "tokens.arpa")
+    write_ngram(stored, words, "words", 3, 290_000, folder / "words.arpa")
+    write_ngram(stored, words, "tokens", 5, 140_000, folder / "tokens.arpa")
     ways = {
         "beam search alone": model,
         f"{LONG_LIST:,} hot words": model.with_search(hot_words=words[:LONG_LIST]),
