@@ -38,10 +38,10 @@ class WithinSpeakerWhitening(nn.Module):
     def track(self, embeddings: Tensor, labels: Tensor, weights: Tensor) -> None:
         """Embeddings (N, D) are compared with their classes' earlier ones, as a batch seldom holds a class twice."""
         with torch.autocast(embeddings.device.type, enabled=False):
-            embeddings, count = embeddings.float(), weights.sum().clamp(min=1)
+            embeddings, count = embeddings.float() * weights[:, None], weights.sum().clamp(min=1)
             members = (labels[:, None] == torch.arange(len(self.centroids), device=labels.device)) * weights[:, None]
-            deviations = embeddings * weights[:, None] - members @ self.centroids
-            self.mean.lerp_(weights @ embeddings / count, MOMENTUM)
+            deviations = embeddings - members @ self.centroids
+            self.mean.lerp_(embeddings.sum(0) / count, MOMENTUM)
             self.covariance.lerp_(deviations.T @ deviations / count, MOMENTUM)
             self.centroids += members.T @ deviations / members.sum(0).clamp(min=1)[:, None]
 
