@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 import shlex
@@ -5,8 +6,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from runs import Job, descant, read_lines, write_lines
 
+from descant import api
+from descant.recipes import merge, parse_overrides
+from descant.recipes.outline import OUTLINE
 from descant.settings import field_names
 from descant.tasks.language_model import LanguageModelSettings
 from descant.tasks.recognition import RecognitionSettings
@@ -26,6 +31,16 @@ def test_the_settings_page_is_current_and_explains_every_setting():
     page = runpy.run_path(str(ROOT / "scripts" / "document_settings.py"))["current_page"]()
     assert page == (ROOT / "docs" / "settings.md").read_text(), "run scripts/document_settings.py"
     assert not re.findall(r"(?m)^\| `[\w.]+` .*\|  \|$", page)
+
+
+def test_the_outline_of_the_settings_is_current():
+    outline = runpy.run_path(str(ROOT / "scripts" / "document_settings.py"))["current_outline"]()
+    assert json.loads(outline) == json.loads(OUTLINE.read_text()), "run scripts/document_settings.py"
+
+
+def test_the_python_reference_is_current():
+    page = runpy.run_path(str(ROOT / "scripts" / "document_python.py"))["current_page"]()
+    assert page == (ROOT / "docs" / "python-reference.md").read_text(), "run scripts/document_python.py"
 
 
 def test_the_settings_that_pages_name_exist():
@@ -81,14 +96,36 @@ def stand_ins(tones, tmp_path_factory, undisturbed_zipformer, undisturbed_ecapa)
     return folder
 
 
+def readers_own(page):
+    """The names that a page's fragments take from the reader's program."""
+    if page.name == "batches.md":
+        loop = {"checkpoint": None, "epochs": 1, "train_on": len, "save": len}
+        return {"durations": [2.0] * 40, "dataset": range(40), "collate": list, **loop}
+    if page.name == "transducer.md":
+        shapes = {"lm": (2, 7, 5), "am": (2, 9, 5), "lm_proj": (2, 7, 8), "am_proj": (2, 9, 8)}
+        batch = {"token_ids": [[1, 2, 3, 4, 1, 2], [2, 3]], "frame_counts": [9, 7], "blank": 0}
+        tensors = {
+            name: torch.randn(shape, generator=torch.Generator().manual_seed(0)) for name, shape in shapes.items()
+        }
+        return {"torch": torch, "output": torch.nn.Linear(8, 5), **batch, **tensors}
+    return {}
+
+
+def train_briefly(recipe, overrides=(), train_fully=api.train, **options):
+    short = ["train.max_steps=2", "train.validate_every=1", "batch.seconds=4", "batch.per_step=1"]
+    settings = merge(parse_overrides(overrides), parse_overrides(short))
+    return train_fully(recipe, settings, **options | {"cpu_procs": 1})
+
+
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if "```sh" in page.read_text()],
+    [page for page in PAGES if {"sh", "python"} & {language for language, _ in blocks(page)}],
     ids=lambda page: page.name,
 )
 def test_the_examples_run(page, stand_ins, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "here"))
-    scope = {}
+    monkeypatch.setattr(api, "train", train_briefly)
+    scope = readers_own(page)
     for language, code in blocks(page):
         if file := re.match(r"# (\w+\.\w+)\n", code):
             Path(file[1]).write_text(code)
@@ -100,5 +137,8 @@ def test_the_examples_run(page, stand_ins, tmp_path, monkeypatch):
                 is_preset = arguments[0] == "train" and not arguments[1].endswith(".yaml")
                 any_score = ["--min-score", "0"] * (arguments[0] == "align")  # The stand-in is barely trained.
                 output = descant(*arguments, *SHORT_TRAINING * is_preset, *any_score).stdout
+    if page.name == "python.md":
+        ends = {lr: (run.finished, run.step) for lr, run in scope["runs"].items()}
+        assert ends.pop(scope["worst"]) == (False, 1) and list(ends.values()) == [(True, 2)] * 2
     if page.name == "own-task.md":
         assert output.split() == ["error", "0.00"], "the example task learns"

@@ -93,7 +93,7 @@ def train(
         dev_sets = [_checked("dev", path) for path in as_manifests(dev_sets, "dev", reads_audio)]
         run = RunFolder(Path(_checked("out", out)))
         files = [None if isinstance(recipe, Mapping) else recipe, trials, first, *more, *dev_sets]
-        Outputs(overwrite, files=[each and os.fspath(each) for each in files]).check_run(run.path)
+        Outputs(overwrite, files=map(os.fspath, filter(None, files))).check_run(run.path)
         if init is not None and not os.fspath(init):
             _checked("init", init)
         with messages_at(callers_level()):

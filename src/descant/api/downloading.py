@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock, Timeout
 
+from descant.arguments import checked
 from descant.data.archives import require_space
 from descant.data.corpora import CORPORA
 from descant.data.corpora.base import Part, PublicCorpus, Recording
@@ -38,6 +39,7 @@ UNPACKED_GROWTH = 1.5
 PathLike = str | os.PathLike[str]
 
 
+@checked
 def download(
     corpus: str,
     out: PathLike | None = None,

@@ -1,5 +1,8 @@
 """A trained model in use."""
 
+# A str and an array are iterable too, and the first overload is the one that applies to them.
+# mypy: disable-error-code="overload-overlap"
+
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path

@@ -3,6 +3,9 @@
 Diarisation is imported late, because SciPy takes a while to load and no other use of a model needs it.
 """
 
+# A str and an array are iterable too, and the first overload is the one that applies to them.
+# mypy: disable-error-code="overload-overlap"
+
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path

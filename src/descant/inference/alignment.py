@@ -92,7 +92,7 @@ def _lines(text: Text) -> list[str]:
         return read_text(Path(text))
     if isinstance(text, str):
         text = text.removeprefix("\ufeff").splitlines()
-    lines = list(text) if isinstance(text, Iterable) and not isinstance(text, Mapping) else [text]
+    lines: list[Any] = list(text) if isinstance(text, Iterable) and not isinstance(text, Mapping) else [text]
     if not all(isinstance(line, str) for line in lines):
         raise DescantError(f"Cannot use this {type(text).__name__} as text.", "Give a str, a list of them, or a Path.")
     if sum(map(len, lines)) > MAX_CHARACTERS:

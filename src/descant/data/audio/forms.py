@@ -88,7 +88,7 @@ def several(audio: Any) -> Iterator[Any] | None:
     if hasattr(audio, "columns"):
         raise AudioError(f"Cannot use {describe(audio)} as audio.", 'Give its column of audio, as in table["audio"].')
     if hasattr(audio, "dtype"):  # An array or a column may hold paths or arrays too.
-        return iter(audio) if getattr(audio.dtype, "kind", "f") in "OUST" and getattr(audio, "ndim", 1) else None
+        return iter(audio) if getattr(audio.dtype, "kind", "f") in "OUST" and getattr(audio, "ndim", 1) != 0 else None
     items = iter(audio)
     first = list(islice(items, 1))
     return None if first and isinstance(audio, Sequence) and _is_frame(first[0]) else chain(first, items)
