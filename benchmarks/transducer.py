@@ -219,7 +219,7 @@ def run_on_cpu(lengths: np.ndarray, device: torch.device, count: int, passes: in
         ranges = smoothed_and_ranges(batch)[1]
         return lambda: torch.autograd.grad(fused_pruned(batch, ranges), batch.joiner)
 
-    print(f"CPU, {torch.get_num_threads()} thread(s), torch {torch.__version__}, float32, V = 500, 100 s")
+    print(f"CPU, threads: {torch.get_num_threads()}, torch {torch.__version__}, float32, V = 500, 100 s")
     batches = make_batches(lengths, 100, 500, count, device)
     whole = {"  with smoothed loss and ranges": fused_step, "k2's four calls": partial(four_calls, rnnt)}
     whole |= {"plain torch": plain_step, **peers(four_calls, "k2", "fast_rnnt")}

@@ -2,9 +2,12 @@
 
 import logging
 import re
+import shlex
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any, TextIO, cast
 
 _logger = logging.getLogger("descant")
@@ -86,11 +89,44 @@ def printable(text: str, *, keep_lines: bool = False) -> str:
     return _CONTROL.sub(lambda found: found[0] if keep_lines and found[0] == "\n" else ascii(found[0])[1:-1], text)
 
 
-def counted(count: int, noun: str) -> str:
-    """Such as "1 speaker" or "1,200 speakers", for a noun whose plural ends in s."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def log_entry(message: str) -> str:
+    """The message as a log file holds it, with the local time."""
+    return f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {printable(message, keep_lines=True)}\n"
+
+
+def append_to_log(path: Path, entries: str) -> None:
+    """As with `tell`, a log that cannot be written must not end the work."""
+    with suppress(OSError), path.open("a", encoding="utf-8") as file:
+        file.write(entries)
+
+
+def command_line(*arguments: str | Path) -> str:
+    """A descant command that can be pasted into a shell.
+
+    The program is named as it was typed, since the environment that holds descant need not be active.
+    """
+    program = sys.argv[0] if Path(sys.argv[0]).name == "descant" else "descant"
+    words = (f"./{each}" if isinstance(each, Path) and str(each)[0] == "-" else str(each) for each in arguments)
+    return shlex.join([program, *words])
+
+
+def counted(count: float, one: str, many: str = "") -> str:
+    """Such as "1 speaker" or "1,200 speakers". `many` is the plural where that is not `one` with an s.
+
+    Both may include the words that must agree: `counted(n, "file is", "files are")`.
+    """
+    number = f"{count:,.0f}" if count == int(count) or count >= 100 else f"{count:.3g}"
+    return f"{number} {one if number == '1' else many or one + 's'}"
+
+
+def format_duration(seconds: float) -> str:
+    """In the unit that suits its size: "0.25 s", "5.1 minutes", "1 hour", "960 hours"."""
+    if round(seconds, 1) < 60:
+        return f"{round(seconds, 1 if seconds >= 1 else 3):g} s"
+    minutes = round(seconds / 60, 1)
+    return counted(minutes, "minute") if minutes < 60 else counted(round(seconds / 3600, 1), "hour")
 
 
 def list_some(names: Sequence[str], most: int = 20) -> str:
     more = len(names) - most
-    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")

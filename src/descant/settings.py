@@ -61,7 +61,10 @@ def validate(kind: type[S], values: Mapping[str, Any], source: str, section: str
             name = (section + ".".join(map(str, detail["loc"]))).rstrip(".")
             if detail["type"] == "extra_forbidden":
                 name = next(iter(flatten({name: detail["input"]})), name)
-                nest = f"has a dot in the key {detail['loc'][-1]}. Indent each part of that below the one before."
+                nest = (
+                    f"has a dot in the key {detail['loc'][-1]}. Write each part of the key on its own line, indented "
+                    "below the part before."
+                )
                 complaints[name] = nest if name in known else f"is not a setting.{_suggestion(name, known)}"
             else:
                 # pydantic appends list positions and the members of a union to the name.

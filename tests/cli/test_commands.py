@@ -210,7 +210,7 @@ def test_data_list_and_check_keep_text_as_text(tones, tmp_path):
         "offset": 0,
         "duration": soundfile.info(tones / "dev-0.wav").duration,
     }
-    assert "1 errors" in checked
+    assert "1 error, " in checked
     assert not {"\x1b", "\x9b"} & set(listed + checked)
 
 

@@ -97,11 +97,11 @@ def test_lack_of_memory_outside_a_step_blames_no_code(toy):
 @pytest.mark.parametrize(
     ("number", "name", "remedy"),
     [
-        (signal.SIGABRT, "SIGABRT", "A library gave up.*CUDA error.*CUDA_LAUNCH_BLOCKING=1"),
+        (signal.SIGABRT, "SIGABRT", "A library aborted.*CUDA error.*CUDA_LAUNCH_BLOCKING=1"),
         (signal.SIGSEGV, "SIGSEGV", "Compiled code crashed"),
         (signal.SIGBUS, "SIGBUS", "Either shared memory is full.*mapped"),
         (signal.SIGILL, "SIGILL", ".*an instruction that this processor lacks"),
-        (signal.SIGTERM, "SIGTERM", "Something told it to end"),
+        (signal.SIGTERM, "SIGTERM", "told to end"),
         (40, "signal 40", "Find what sent that signal"),
     ],
 )

@@ -25,7 +25,7 @@ def texts(path):
 def test_one_table_for_all_parts_gives_the_part_asked_for(shared, caplog):
     root = shared / "cases/audiofolder-with-splits/corpus"
     assert texts(root) == texts(root / "train") == ["FIRST FOR TRAINING", "SECOND FOR TRAINING"]
-    assert "1 row(s) left out as dev or test data: test" in caplog.text
+    assert "1 row left out as dev or test data: test" in caplog.text
     assert texts(root / "test") == ["KEPT FOR THE TEST"]
 
 
@@ -97,7 +97,7 @@ def test_fairseq_lists_take_their_texts_from_beside_them(shared, corpus):
     )
     assert [(u.text, u.duration) for u in read(root / "dev.tsv")] == [("GO ON", 0.1), ("", 0.1)]
     write_lines(root / "dev.wrd", ["GO ON"])
-    assert "1 line(s), but dev.tsv lists 2" in refusal(root / "dev.tsv")
+    assert "1 line, but dev.tsv lists 2" in refusal(root / "dev.tsv")
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_one_list_gives_a_folder_its_transcripts(corpus, caplog, name, lines):
         "wav/ana/a.wav wav/ana/b.wav wav/ana/c.wav", {name: lines, "README.txt": ["a corpus of tones"] + ["."] * 2}
     )
     assert [(u.id, u.text) for u in read(root)] == [("wav/ana/a", "go on, then"), ("wav/ana/b", "好 ok")]
-    assert "1 recording(s) have no transcript" in caplog.text
+    assert "1 recording has no transcript" in caplog.text
 
 
 def test_aishell_shares_one_list_among_its_parts(corpus):

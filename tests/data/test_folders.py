@@ -36,7 +36,7 @@ def test_a_plain_folder_pairs_audio_with_text(tmp_path, caplog):
     (tmp_path / "kim/loop").symlink_to(tmp_path)
     assert labels(tmp_path) == [("a.1", "two lines", ""), ("b", "오늘", ""), ("kim/c", "null", "kim")]
     assert read(tmp_path)[0].source.endswith("a.1.flac")
-    assert "1 recording(s) have no transcript" in caplog.text
+    assert "1 recording has no transcript" in caplog.text
     (tmp_path / "b.TXT").write_bytes("café".encode("cp1252"))
     assert "b.TXT, line 1: the line is not UTF-8" in refusal(tmp_path)
 

@@ -269,7 +269,7 @@ def test_usual_pipes_are_understood(tmp_path, command, source):
 )
 def test_other_pipes_are_refused_and_not_run(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
-    assert "never run" in refusal(kaldi(tmp_path, wav_scp=[f"a {command} |"]))
+    assert "not run by default" in refusal(kaldi(tmp_path, wav_scp=[f"a {command} |"]))
     assert not (tmp_path / "ran").exists()
 
 

@@ -123,7 +123,7 @@ def test_segments_marked_as_unscored_are_left_out_and_counted(shared, manifest, 
     assert [u.id for u in read(shared / "cases/unscored-segments/test")] == ["talk-1"]
     texts = ["IGNORE_TIME_SEGMENT_IN_SCORING", "<o,,unknown> ignore_time_segment_in_scoring", "ignore the time"]
     assert [u.text for u in read(manifest(*(nemo_line(text, text=text) for text in texts)))] == texts[2:]
-    assert "1 segment(s) marked" in caplog.text and "2 segment(s) marked" in caplog.text
+    assert "1 segment marked" in caplog.text and "2 segments marked" in caplog.text
 
 
 def test_the_path_of_a_transcript_stands_for_its_words(shared, manifest, tmp_path):

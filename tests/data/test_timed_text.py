@@ -151,9 +151,9 @@ def test_what_is_left_out_or_changed_is_counted(talk):
     cues += [(8, 10, "two"), (29, 31, "lingers"), (29.9, 35, "cut off"), (40, 41, "beyond")]
     rows, told = read(talk("srt", srt(*cues)))
     assert rows == [(6, 9, "one", ""), (8, 10, "two", ""), (29, 30, "lingers", "")]
-    counted = "without words", "that lie outside"
-    once = "that mark words", "that do not end", "that are there twice", "overlap", "that reach"
-    assert all(f"2 cue(s) {words}" in told for words in counted) and all(f"1 cue(s) {words}" in told for words in once)
+    twice = "without words", "left out for lying outside"
+    once = "cue with inaudible", "cue left out, as the end", "duplicate cue", "cue overlapping", "cue shortened"
+    assert all(f"2 cues {words}" in told for words in twice) and all(f"1 {words}" in told for words in once)
 
 
 def test_rolling_captions_give_each_line_once_and_real_repeats_stay(talk):
@@ -204,7 +204,7 @@ def test_elans_dependent_tiers_are_used_only_where_they_hold_the_transcript(talk
     )
     rows, told = read(talk("eaf", document))
     assert rows == [(1, 2, "hola", "Ann"), (5, 7, "buenos días", "Bob")]
-    assert all(words in told for words in ("'English text'", "'ft@Bob'", "'comments'", "1 annotation(s) without"))
+    assert all(words in told for words in ("'English text'", "'ft@Bob'", "'comments'", "1 annotation without"))
 
 
 @pytest.mark.parametrize("relative", ["../media/day%201.wav", "./gone.wav"])

@@ -111,7 +111,7 @@ def test_lhotse_renders_mixes_transforms_and_spread_channels(tmp_path):
 
 
 def test_lhotse_is_never_handed_a_command_or_a_url(tmp_path):
-    for kind, words in [("command", "never run unasked"), ("url", "'url'")]:
+    for kind, words in [("command", "not run by default"), ("url", "'url'")]:
         room = recording(sources=[{"type": kind, "channels": [0], "source": f"touch {tmp_path}/ran"}])
         echo = {"name": "ReverbWithImpulseResponse", "kwargs": {"rir": room}}
         assert words in refusal(write_lines(tmp_path / "m", [cut(recording=recording(transforms=[echo]))]))

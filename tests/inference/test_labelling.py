@@ -153,7 +153,7 @@ def test_unreadable_inputs_are_named_and_stop_no_other(model, audio, capsys, cap
     rows = write_lines(Path("rows.jsonl"), [{"audio_filepath": "gone.wav", "duration": 1}])
     inputs = "absent.wav", audio, "notes.txt", rows, audio / "a.wav", "no-suffix"
     message = command(capsys, "label", model, *inputs, *UNFILTERED.split(), "--out", "out.jsonl", status=2).err
-    assert "5 input(s) could not be read" in message
+    assert "5 inputs could not be read" in message
     assert all(name in caplog.text for name in ("absent.wav", "broken.wav", "notes.txt", "gone.wav", "caf"))
     assert len(read_lines(Path("out.jsonl"))) == 19
 
@@ -222,7 +222,7 @@ def test_without_a_device_option_every_core_gets_a_process(model, audio):
     cores = {"descant.api.labelling.MOST_DEFAULT_PROCESSES": 2, "descant.api.labelling.WORKING_BYTES": 1}
     arguments = "label", model, (audio / "a.wav").absolute(), *UNFILTERED.split(), "--out", Path("out").absolute()
     told = run_command(*arguments, constants=cores, env={"OMP_NUM_THREADS": "8", "CUDA_VISIBLE_DEVICES": ""}).stderr
-    assert f"with {min(2, len(os.sched_getaffinity(0)))} process(es)" in told
+    assert f"with {min(2, len(os.sched_getaffinity(0)))} process" in told
 
 
 def test_corrected_labels_are_the_users(model, audio):

@@ -70,7 +70,7 @@ def test_an_older_pickle_without_a_head_encodes_and_says_that_it_cannot_write(tm
     given = processor(AUDIO[0], sampling_rate=16000, return_tensors="pt").input_values
     encoded, _ = ours.task.encoder.encode_audio(batch.audio, batch.lengths)
     torch.testing.assert_close(encoded, theirs.wav2vec2(given)[0], atol=1e-4, rtol=1e-4)
-    with pytest.raises(DescantError, match="has not learned to write"):
+    with pytest.raises(DescantError, match="cannot transcribe yet"):
         ours.transcribe(AUDIO[0])
 
 

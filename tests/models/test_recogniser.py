@@ -78,7 +78,7 @@ def test_layers_of_a_stack_start_as_separate_copies():
     ("change", "message"),
     [
         ({"layers": (1, 1)}, "layers has 2 entries"),
-        ({"value_head_dim": (3,)}, "value_head_dim has 1 entries"),
+        ({"value_head_dim": (3,)}, "value_head_dim has 1 entry"),
         ({"kernels": (7, 4, 3)}, "must be odd"),
         ({"unmasked_dims": (12, 21, 12)}, "must not exceed"),
         ({"heads": (2, 0, 2)}, "greater than or equal to 1"),

@@ -53,4 +53,4 @@ def test_rearranged_layers_go_on_as_they_would_have(paused_and_finished, has_nam
 
 def test_a_removed_layer_is_refused_by_name(paused_and_finished, tmp_path):
     job = copy_of(paused_and_finished[0], tmp_path / "run")
-    assert "never.weight has no place" in job.run(1, env={"TOY_WITHOUT": "never"}, status=2)
+    assert "never.weight is not a tensor" in job.run(1, env={"TOY_WITHOUT": "never"}, status=2)

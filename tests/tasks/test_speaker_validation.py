@@ -68,7 +68,7 @@ def test_twelve_speaker_folders_give_warnings_a_true_eer_and_no_threshold(ecapa,
         (listed(12, 3, each=3), "never", 1, "number 36 and 594", False),
         (listed(12, 1), "if_held_out", 1, "100% of the target trials compare two recordings of one session", False),
         (listed(12, 1), "always", 1, "are estimates", True),
-        (listed(12, 3), "never", 0.01, "rest on 0 errors", False),
+        (listed(12, 3), "never", 0.01, "on only 0 errors", False),
     ],
 )
 def test_a_threshold_is_stored_only_from_trials_that_can_bear_it(dev, harder, overlap, warning, is_stored, caplog):

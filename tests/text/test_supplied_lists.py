@@ -59,7 +59,7 @@ def test_a_missing_phone_is_named(tmp_path, caplog):
     path = listing(tmp_path, "<eps> 0|AA 1|N 2")
     assert build(["N AA " * 10 + "ZH"], tokenizer=path).decode([3, 2, 4]) == "AA ⁇ N"
     assert "cannot write 'ZH'" in caplog.text
-    with pytest.raises(DescantError, match=r"If they are phones, the list lacks.*'ZH'"):
+    with pytest.raises(DescantError, match=r"are phones, the list lacks.*'ZH'"):
         build(["N ZH"], tokenizer=path)
 
 

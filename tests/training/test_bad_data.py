@@ -42,15 +42,15 @@ def test_beyond_the_allowance_the_run_stops_and_explains(toy, lines, tmp_path):
     for number in range(3):
         (tmp_path / f"own-{number}.wav").unlink()
     messages = toy.run(2, "train.max_unreadable=2", status=2)
-    assert "3 recordings are unreadable, and 2 are allowed (train.max_unreadable" in messages
+    assert "3 recordings are unreadable, and the limit is 2 (train.max_unreadable" in messages
 
 
 def test_other_rates_and_channels_are_converted_and_counted(toy, lines, tmp_path):
     soundfile.write(tmp_path / "own-0.wav", np.full(round(lines[0]["duration"] * 8000), 0.1), 8000)
     soundfile.write(tmp_path / "own-1.wav", np.full((round(lines[1]["duration"] * 44100), 2), 0.1), 44100)
     messages = toy.run(2, "train.epochs=1")
-    assert "1 at 8000 Hz with 1 ch" in messages
-    assert "1 at 44100 Hz with 2 ch" in messages
+    assert "1 at 8000 Hz with 1 channel" in messages
+    assert "1 at 44100 Hz with 2 channels" in messages
 
 
 def test_the_log_names_the_rank_that_waits_for_data(toy):
@@ -82,7 +82,7 @@ def test_what_cannot_be_learned_is_excluded_by_name(zipformer, lines, tmp_path):
     messages = zipformer.run(2, "train.epochs=4")
     excluded = {line["id"] for line in read_lines(zipformer.out / "excluded.jsonl")}
     assert excluded == {"own-0", "own-2", "own-4"}
-    assert "3 utterances (0.0447 hours) are excluded" in messages
+    assert "3 utterances (2.7 minutes) are excluded" in messages
     assert all(messages.count(f"'{name}'") == 1 for name in excluded)
     assert trained_on(zipformer) == {line["id"] for line in lines} - excluded
     assert not zipformer.logged("skipped")

@@ -112,7 +112,7 @@ def test_a_preset_fine_tunes_a_model_of_another_size_with_its_vocabulary_and_a_f
     ("parts", "untrained", "problem"),
     [
         (["enc"], [], "no part 'enc'"),
-        (["head"], ["head.bias"], "random for good"),
+        (["head"], ["head.bias"], "at random values"),
         (["head", "encoder"], [], "nothing"),
     ],
 )

@@ -30,7 +30,7 @@ def test_weights_repeat_manifests_in_proportion_and_never_what_is_held_out(tmp_p
     assert (len(counts), len(held_out), held_out & set(counts)) == (160, 40, set())
     assert {count for source, count in counts.items() if "/a-" in source} == {1}
     assert np.mean([count for source, count in counts.items() if "/b-" in source]) == pytest.approx(2.5, abs=0.1)
-    assert "2.5 time(s) an epoch" in found.notes[1] and "40 utterances (0.7 minutes) are held out" in found.notes[2]
+    assert "2.5 times an epoch" in found.notes[1] and "40 utterances (40 s) are held out" in found.notes[2]
 
 
 @pytest.mark.parametrize("weights", [[1], [1, 0], [1, -2], [1, np.nan], [np.inf, np.inf], [1, 1e4]])
@@ -61,12 +61,12 @@ def test_the_speakers_of_given_trials_are_left_out_of_training(tmp_path):
 def test_speaker_data_is_checked_before_training(tmp_path, caplog):
     train = manifest(tmp_path, "a", 50)
     opened(train, dev=train, preset="ecapa-tiny")
-    assert "10 of the dev speakers are also trained on" in caplog.text
+    assert "10 dev speakers are also in the training data" in caplog.text
     with pytest.raises(DescantError, match="Trials cannot be drawn"):
         opened(train, dev=manifest(tmp_path, "b", 5, speakers=1), preset="ecapa-tiny")
     with pytest.raises(DescantError, match="one speaker"):
         opened(tmp_path / "b.jsonl", preset="ecapa-tiny")
-    with pytest.raises(DescantError, match="have no speaker, such as 'x'"):
+    with pytest.raises(DescantError, match="without a speaker, such as 'x'"):
         opened(write_lines(train, [{"id": "x", "audio_filepath": "x.wav", "duration": 1}]), preset="ecapa-tiny")
 
 

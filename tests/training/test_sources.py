@@ -57,7 +57,7 @@ def test_a_speaker_model_needs_no_transcripts(ecapa, tmp_path, caplog):
 def test_the_hours_of_empty_transcripts_are_stated(tmp_path, caplog, empty, hours):
     figures = plan("zipformer-tiny", train=manifest(tmp_path / "train.jsonl", ["a b"] * 200 + [""] * empty))
     assert figures["empty_hours"] == hours
-    assert ("200 utterances (0.5 of an epoch's 1 hours) have an empty transcript" in caplog.text) == bool(empty)
+    assert ("200 utterances have an empty transcript (30 minutes of an epoch's 1 hour)" in caplog.text) == bool(empty)
 
 
 @pytest.mark.parametrize("settings", [[], ["train.epochs=1"]])
@@ -71,7 +71,7 @@ def test_a_run_gives_the_same_warnings_and_stores_its_normalisation(zipformer, t
     lines = [line | {"audio_filepath": str(tones / line["audio_filepath"])} for line in read_lines(zipformer.train)]
     zipformer.train = write_lines(tmp_path / "train.jsonl", [lines[0] | {"text": ""}, *lines[1:]])
     said = zipformer.run(1, "train.max_steps=1", "text.case=upper")
-    assert "have an empty transcript" in said
+    assert "1 utterance has an empty transcript" in said
     assert "never seen" in said
     assert read_yaml(zipformer.out / "model/settings.yaml")["text"]["case"] == "upper"
     assert "L" in (zipformer.out / "model/tokens.txt").read_text()

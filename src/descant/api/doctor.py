@@ -12,6 +12,7 @@ from descant.cluster.devices import DeviceRequest
 from descant.cluster.launch import before_launch, launch
 from descant.errors import DescantError, RunFailure
 from descant.files import OPEN_DESCRIPTORS, write_atomically
+from descant.messages import counted
 from descant.storage.kinds import BENCHMARK
 from descant.storage.outputs import Outputs
 
@@ -31,7 +32,10 @@ def benchmark(request: DeviceRequest, out: Path, overwrite: bool = False) -> Ite
     with before_launch(request):
         Outputs(overwrite).check_file(out, BENCHMARK)
         if out.exists() and (not out.is_file() or str(out).startswith(OPEN_DESCRIPTORS)):
-            raise DescantError(f"Cannot write the report to {out}: it is read back as it grows.", "Name a plain file.")
+            raise DescantError(
+                f"Cannot write the report to {out}: the benchmark must be able to read the file back.",
+                "Name a plain file.",
+            )
         began, earlier = time.monotonic(), _read_report(out)
         today = datetime.now(UTC).isoformat(timespec="seconds")
         _write_report(out, {"kind": REPORT_KIND, "format": REPORT_FORMAT, "descant": __version__, "time": today})
@@ -90,7 +94,9 @@ def _describe_benchmark(report: Mapping[str, Any]) -> Iterator[str]:
     faults = {name: result for name, result in report["kernels"].items() if result != "passed"}
     yield f"Kernels: {len(report['kernels']) - len(faults)} of {len(report['kernels'])} passed"
     yield from (f"  {name}. {fault}" for name, fault in faults.items())
-    yield "A step of {preset}, on {rows} rows of {seconds:g} s for each device:".format(**report["workload"])
+    yield "A step of {preset}, on {batch} of {seconds:g} s for each device:".format(
+        batch=counted(report["workload"]["rows"], "row"), **report["workload"]
+    )
     for name in "fast", "plain":
         step = report[name]
         memory = f", {step['reserved_gib']:.1f} GiB reserved" if "reserved_gib" in step else ""

@@ -60,6 +60,6 @@ def _implied_by(tokenizer: Tokenizer) -> dict[str, str]:
 def check_init(values: Mapping[str, Any], init: Mapping[str, Any] | None, named: object) -> None:
     if init and values.get("task") == TASK != init.get("task"):
         raise DescantError(
-            f"--init gives the first weights, and {named} is not a language model.",
+            f"--init gives the initial weights, and {named} is not a language model.",
             f"To train a language model for a recogniser, write text.tokenizer={named} in place of --init.",
         )

@@ -13,8 +13,8 @@ def replay_failure(run: Path, device: str | None, trust_task: bool) -> tuple[boo
     heading = f"micro-batch {result.micro_batch} of step {result.step}"
     if result.finding is None:
         return False, (
-            f"Not reproduced: {heading} is finite here. Either the fault has been mended, or it lies with the device "
-            "that the run used; another kind of device also draws other random numbers."
+            f"Not reproduced: {heading} is finite here. Either the fault has been fixed, or it depends on the run's "
+            "device. Another kind of device also draws other random numbers."
         )
     in_fp32 = "" if result.finding.fp32_loss is None else "\nIt is finite in fp32."
     return True, f"Reproduced with {heading}.\n{describe(result.finding)}{in_fp32}"

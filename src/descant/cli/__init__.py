@@ -24,9 +24,11 @@ from descant.cli import (
     speakers,
     transcribe,
 )
+from descant.cli.help import use_plain_help
 from descant.device_errors import is_out_of_memory
 from descant.errors import DescantError
 from descant.messages import guarded, show_messages, tell
+from descant.repeats import counting_repeats
 
 app = typer.Typer(
     help="Train speech models on one GPU or many, with the same result.",
@@ -70,9 +72,14 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: bool = typer.Option(False, "--version", callback=_show_version, help="Show the version."),
 ) -> None:
     show_messages()
+    context.with_resource(counting_repeats())
+
+
+use_plain_help(app)
 
 
 def main() -> None:

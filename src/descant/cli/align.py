@@ -13,7 +13,8 @@ from typer import Argument, Exit, Option
 from descant.cli.decoding import Int8, load_model
 from descant.cli.options import Device, Json, Model, Overwrite, TrustTask, json_line, print_figures
 from descant.errors import DescantError, RunFailure
-from descant.messages import list_some, tell
+from descant.messages import counted, list_some
+from descant.repeats import tell_error, warn_of
 
 if TYPE_CHECKING:
     from descant.transcripts.alignment import Alignment
@@ -43,14 +44,15 @@ def align(
     audio: Annotated[Path, Argument(help="A recording of any length, or a folder of them.")],
     out: Annotated[Path, Option(help="The manifest to write.")],
     text: Annotated[
-        Path | None, Argument(help="Its text, or a folder of texts. Default: the .txt file beside each recording.")
+        Path | None,
+        Argument(help="The recording's text, or a folder of texts. Default: the .txt file beside each recording."),
     ] = None,
     split: Annotated[
-        SplitBy, Option(case_sensitive=False, help="A segment for each line, or running text cut at sentences.")
+        SplitBy, Option(case_sensitive=False, help="Make a segment of each line, or cut running text into sentences.")
     ] = SplitBy.AUTO,
-    min_score: Annotated[float | None, Option(help="Leave out segments that score less. Default: 0.3.")] = None,
+    min_score: Annotated[float | None, Option(help="Leave out segments with a lower score. Default: 0.3.")] = None,
     max_seconds: Annotated[float | None, Option(help="The longest segment of running text. Default: 20.")] = None,
-    words: Annotated[Path | None, Option(help="A folder that gets the words' times for each recording.")] = None,
+    words: Annotated[Path | None, Option(help="A folder for each recording's word times.")] = None,
     form: Annotated[
         Format | None, Option("--format", case_sensitive=False, help="The format of --words. Default: textgrid.")
     ] = None,
@@ -63,7 +65,9 @@ def align(
 ) -> None:
     """Find where a text is spoken, and write the segments as a manifest. The model needs a CTC head."""
     if form and not words:
-        raise DescantError(f"--format {form} is for the words' times.", "Name a folder for them with --words.")
+        raise DescantError(
+            f"--format {form} is the format of word times.", "Name a folder for the word times with --words."
+        )
     for variable, value in SMALL_CACHES.items():
         os.environ.setdefault(variable, value)
     from descant.files import write_atomically
@@ -96,12 +100,12 @@ def align(
         except DescantError as error:
             if isinstance(error, RunFailure) or not audio.is_dir():
                 raise
-            tell(f"Error: {error}")
+            tell_error(path, error)
             faults += 1
             continue
         _describe(found, file, max_seconds)
         if not found.segments and len(pairs) > 1:
-            logger.warning("Nothing of %s was kept. Check that it is the text of %s.", file, path)
+            warn_of(str(file), f"Nothing of {file} was kept. Check that this file is the text of {path}.")
         lines += _manifest_lines(found, path, names[path].as_posix())
         left_out += [{"file": str(file), **asdict(each)} for each in found.left_out]
         kept = sum(each.duration for each in found.segments)
@@ -144,16 +148,19 @@ def _find_pairs(audio: Path, text: Path | None) -> tuple[dict[str, Path], list[s
     pairs = find_texts(recordings, root, text or root)
     if not pairs:
         expected = (text or root) / Path(recordings[0]).relative_to(root).with_suffix(".txt")
-        raise DescantError(f"No text goes with {audio}.", f"Name each text as its recording, such as {expected}.")
+        raise DescantError(
+            f"No text goes with {audio}.", f"Give each text file the name of its recording, such as {expected}."
+        )
     if unpaired := [path for path in recordings if path not in pairs]:
         logger.warning("These recordings have no text of their own, and are skipped: %s.", list_some(unpaired, 5))
-    for error in errors:
-        tell(f"Error: {error}")
+    for path, error in found:
+        if error:
+            tell_error(path, error)
     return pairs, unpaired, len(errors)
 
 
 def _describe(found: "Alignment", file: Path, max_seconds: float | None) -> None:
-    reading = "running text" if found.is_running_text else "a segment a line"
+    reading = "running text" if found.is_running_text else "one segment per line"
     logger.info("%s, read as %s: %d kept, %d left out.", file, reading, len(found.segments), len(found.left_out))
     for each in found.left_out[:NAMED_LEFT_OUT]:
         reason = each.reason + (f" of {each.score}" if each.score is not None else "")
@@ -161,9 +168,11 @@ def _describe(found: "Alignment", file: Path, max_seconds: float | None) -> None
     if len(found.left_out) > NAMED_LEFT_OUT:
         logger.info("  and %d more, which --json lists.", len(found.left_out) - NAMED_LEFT_OUT)
     if found.unwritten:
-        logger.info("  Not checked: %d digit(s) or other character(s) that the model cannot write.", found.unwritten)
+        logger.info(
+            "  Not checked: %s that the model cannot write, such as digits.", counted(found.unwritten, "character")
+        )
     if max_seconds and not found.is_running_text and any(each.duration > max_seconds for each in found.segments):
-        logger.warning("Some lines of %s last over %g s. To cut them, add --split sentences.", file, max_seconds)
+        warn_of(str(file), f"Some lines of {file} last over {max_seconds:g} s. To cut them, add --split sentences.")
 
 
 def _manifest_lines(found: "Alignment", path: str, name: str) -> list[str]:

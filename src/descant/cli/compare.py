@@ -15,7 +15,7 @@ FEWEST_UTTERANCES = 10
 
 def compare(
     a: Annotated[Path, Argument(help="The baseline: a model, a run, or a Hugging Face name.")],
-    b: Annotated[Path, Argument(help="The model to compare with it.")],
+    b: Annotated[Path, Argument(help="The model to compare with the baseline.")],
     manifest: Manifest,
     overrides: Annotated[
         list[str] | None,
@@ -28,7 +28,8 @@ def compare(
     audio_root: AudioRoot = None,
     run_pipes: RunPipes = False,
 ) -> None:
-    """Give the difference between two recognisers' error rates, its interval, and the utterances that changed."""
+    """Compare two recognisers' error rates. It shows the difference, a confidence interval and the changed
+    utterances."""
     from descant import api
 
     result = api.compare(a, b, manifest, overrides or (), device=device, trust_task=trust_task)

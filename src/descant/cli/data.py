@@ -21,14 +21,15 @@ from descant.cli.options import (
 from descant.cli.reading import AudioRoot, RunPipes
 from descant.cluster.capacity import own_cores
 from descant.errors import DescantError
-from descant.messages import printable
+from descant.messages import counted, format_duration, printable, tell
+from descant.repeats import SHOWN_IN_FULL, Fault, without_repeats
 
 if TYPE_CHECKING:
-    from descant.data.check import Report
+    from descant.data.check import Problem, Report
 
 BAR_WIDTH = 40
 
-app = Typer(help="Look at a manifest, or pack its audio.", no_args_is_help=True, rich_markup_mode=None)
+app = Typer(help="Check or list a manifest, or pack its audio.", no_args_is_help=True, rich_markup_mode=None)
 
 
 def plan(
@@ -40,7 +41,7 @@ def plan(
     audio_root: AudioRoot = None,
     run_pipes: RunPipes = False,
 ) -> None:
-    """Show the steps in an epoch, the shapes, the padding and the exclusions, without reading audio."""
+    """Show what training would do, without reading audio. It gives the steps, batch shapes, padding and exclusions."""
     from descant.api import planning
 
     print_figures(planning.plan(recipe, overrides or (), train=train, weights=parse_weights(weights)), json)
@@ -58,7 +59,7 @@ def list_utterances(manifest: Manifest, audio_root: AudioRoot = None, run_pipes:
 
 @app.command()
 def check(manifest: Manifest, json: Json = False, audio_root: AudioRoot = None, run_pipes: RunPipes = False) -> None:
-    """Decode everything and list every problem, with totals and a histogram. Errors give status 2."""
+    """Decode all audio and list the problems, with totals and a histogram. Errors give exit status 2."""
     from descant.data.check import check_manifest
 
     report = check_manifest(manifest)
@@ -78,7 +79,7 @@ def pack(
     audio_root: AudioRoot = None,
     run_pipes: RunPipes = False,
 ) -> None:
-    """Decode the audio once, for a training that would wait for it."""
+    """Decode the audio once into a folder that is fast to read. Use it if training waits for audio."""
     from descant.data.index import Index
     from descant.data.packing import files_of_pack, write_pack
     from descant.storage.kinds import PACK
@@ -89,14 +90,23 @@ def pack(
 
 
 def _print_report(report: "Report") -> None:
-    for problem in report.problems:
-        name = f" ({problem.id})" if problem.id else ""
-        print(printable(f"{problem.severity}: {problem.place}{name}: {problem.cause.rstrip('.')}. {problem.remedy}"))
-    print(f"{report.utterances:,} usable utterances, {report.hours:.3g} hours, {report.speakers:,} speakers")
+    for message in without_repeats(map(_as_fault, report.problems)):
+        print(printable(message, keep_lines=True))
+    length = format_duration(report.hours * 3600)
+    print(f"{counted(report.utterances, 'usable utterance')}, {length}, {counted(report.speakers, 'speaker')}")
     for label, counts in (("Sample rates", report.sample_rates), ("Channels", report.channels)):
         print(f"{label}: " + ", ".join(f"{value} ({count:,})" for value, count in counts.items()))
     most = max([1, *(bar.utterances for bar in report.histogram)])
     for bar in report.histogram:
         span = f"over {bar.from_seconds:g}" if bar.to_seconds is None else f"{bar.from_seconds:g}-{bar.to_seconds:g}"
         print(f"{span:>10} s {bar.utterances:>9,} {'#' * round(BAR_WIDTH * bar.utterances / most)}")
-    print(f"{report.errors} errors, {report.warnings} warnings")
+    print(f"{counted(report.errors, 'error')}, {counted(report.warnings, 'warning')}")
+    if len(report.problems) > SHOWN_IN_FULL:
+        tell("--json lists every problem with its id and line.")
+
+
+def _as_fault(problem: "Problem") -> Fault:
+    name = f" ({problem.id})" if problem.id else ""
+    words = f"{problem.cause.rstrip('.')}. {problem.remedy}"
+    message = printable(f"{problem.severity}: {problem.place}{name}: {words}")
+    return Fault(printable(problem.id or problem.place), message, f"{problem.severity}: {words}")

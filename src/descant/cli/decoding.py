@@ -12,15 +12,20 @@ if TYPE_CHECKING:
     from descant.api.trained import TrainedModel
 
 Method = Annotated[str | None, Option("--search", help="greedy or beam. Default: the model's setting.")]
-Beam = Annotated[int | None, Option(help="Hypotheses that the beam search keeps.")]
+Beam = Annotated[int | None, Option(help="Beam size: how many hypotheses the search keeps.")]
 Head = Annotated[str | None, Option(help="transducer, ctc or attention. Default: the model's setting.")]
-ChunkFrames = Annotated[int | None, Option(help="A causal model's chunk, in frames of 20 ms; -1 for full context.")]
-LeftFrames = Annotated[int | None, Option(help="How far such a chunk looks back, in frames of 20 ms.")]
+ChunkFrames = Annotated[
+    int | None, Option(help="A causal model's chunk size, in frames of 20 ms; -1 for full context.")
+]
+LeftFrames = Annotated[int | None, Option(help="A causal model's left context, in frames of 20 ms.")]
 Language = Annotated[str | None, Option(help="Whisper's language, such as de, or auto. Default: the model's setting.")]
-Int8 = Annotated[bool, Option("--int8", help="On a CPU, multiply in 8-bit integers: faster, and less precise.")]
+Int8 = Annotated[bool, Option("--int8", help="Quantise to int8 on a CPU: faster, and less precise.")]
 HotWords = Annotated[Path | None, Option(help="Phrases to favour, one on each line, with an optional :WEIGHT.")]
 Lm = Annotated[Path | None, Option("--lm", help="A language model: an ARPA file, or a trained lm-lstm.")]
-Lodr = Annotated[Path | None, Option(help="An ARPA bigram of the training transcripts, to subtract beside --lm.")]
+Lodr = Annotated[
+    Path | None,
+    Option(help="An ARPA bigram of the training transcripts, whose score is subtracted (LODR). Needs --lm."),
+]
 Rescore = Annotated[bool, Option("--rescore", help="Use --lm only to rank the finished hypotheses, which is faster.")]
 Nbest = Annotated[int | None, Option(help="Give up to this many different transcripts, with their scores.")]
 

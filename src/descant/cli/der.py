@@ -8,9 +8,11 @@ from typer import Context, Option
 from descant.errors import DescantError
 
 Rttm = Annotated[Path | None, Option(help="Score diarisation (DER) against this RTTM file, or a folder of them.")]
-Uem = Annotated[Path | None, Option(help="The times that the DER scores. Default: the span of each reference.")]
+Uem = Annotated[
+    Path | None, Option(help="A UEM file of the times that the DER scores. Default: the span of each reference.")
+]
 Collar = Annotated[
-    float | None, Option(help="Seconds that the DER leaves out on each side of a true boundary. Default: 0.25.")
+    float | None, Option(help="Seconds that the DER leaves out on each side of a reference boundary. Default: 0.25.")
 ]
 SkipOverlap = Annotated[bool, Option("--skip-overlap", help="Leave overlapping speech out of the DER.")]
 

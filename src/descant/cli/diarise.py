@@ -11,7 +11,8 @@ from typer import Argument, Exit, Option
 from descant.cli.identify import Threshold
 from descant.cli.options import Device, Json, Model, Overwrite, TrustTask, print_json
 from descant.errors import DescantError
-from descant.messages import tell
+from descant.messages import counted
+from descant.repeats import tell_error
 
 if TYPE_CHECKING:
     from descant.data.audio import AudioError
@@ -23,8 +24,12 @@ logger = logging.getLogger(__name__)
 SpeakerModel = Annotated[
     Path | None, Option("--diarise", "--diarize", metavar="MODEL", help="A speaker model, to say who spoke each word.")
 ]
-Speakers = Annotated[int | None, Option(help="How many people speak in each recording. Default: the number is found.")]
-VoicesFile = Annotated[Path | None, Option(help="A file from `descant enrol`, whose people are named.")]
+Speakers = Annotated[
+    int | None, Option(help="How many people speak in each recording. Default: estimated from the audio.")
+]
+VoicesFile = Annotated[
+    Path | None, Option(help="A file from `descant enrol`. Its people get their names in the output.")
+]
 
 
 def diarise(
@@ -65,14 +70,14 @@ def diarise(
                 raise listing_error
             result = diariser.diarise(path)
         except AudioError as error:
-            tell(f"Error: {error}")
+            tell_error(path, error)
             status = error.exit_status
             if json:
                 print_json({"audio": path, "speakers": [], "turns": [], "error": error.problem})
             continue
         recordings[Path(path).stem] = result.turns
         count = len(result.speakers)
-        logger.info("%s: %s.", path, {0: "no speech", 1: "1 speaker"}.get(count, f"{count} speakers"))
+        logger.info("%s: %s.", path, counted(count, "speaker") if count else "no speech")
         if json:
             print_json({"audio": path, "speakers": result.speakers, **asdict(result)})
         elif not out:

@@ -70,16 +70,20 @@ def evaluate(
     by: By = None,
     train: TrainedOn = None,
     trials: Trials = None,
-    cohort: Annotated[Path | None, Option(help="Other speakers, against whom scores are s-normalised.")] = None,
+    cohort: Annotated[
+        Path | None, Option(help="A cohort of other speakers, for adaptive s-norm of the scores.")
+    ] = None,
     top: Annotated[int | None, Option(help="How many of the nearest cohort speakers count. Default: 300.")] = None,
-    plda: Annotated[Path | None, Option(help="Other speakers, on whom PLDA is fitted to score the trials.")] = None,
-    plda_rank: Annotated[int | None, Option(help="Dimensions in which PLDA's speakers differ. Default: 100.")] = None,
+    plda: Annotated[Path | None, Option(help="Score the trials with PLDA, fitted on these other speakers.")] = None,
+    plda_rank: Annotated[int | None, Option(help="Rank of PLDA's speaker subspace. Default: 100.")] = None,
     plda_scale: Annotated[float | None, Option(help="The weight of one recording in PLDA's fit. Default: 1.")] = None,
     scores: Annotated[Path | None, Option(help="Write each trial's score here.")] = None,
     det: Annotated[Path | None, Option(help="Write a DET plot here, as .png, .svg or .pdf.")] = None,
-    store_threshold: Annotated[bool, Option("--store-threshold", help="Make `verify` decide at this EER.")] = False,
+    store_threshold: Annotated[
+        bool, Option("--store-threshold", help="Store the threshold at the EER in the model, for `verify` to use.")
+    ] = False,
     false_accepts: Annotated[
-        float | None, Option(metavar="PERCENT", help="Store the threshold that accepts this many impostors in 100.")
+        float | None, Option(metavar="PERCENT", help="Store the threshold with this false-accept rate in the model.")
     ] = None,
     overwrite: Overwrite = False,
     audio_root: AudioRoot = None,
@@ -95,11 +99,16 @@ def evaluate(
         print_figures(der, json)
         return
     if det and det.suffix.lower() not in PLOT_SUFFIXES:
-        raise DescantError(f"Cannot tell a picture's format from {det}.", f"End it in {' or '.join(PLOT_SUFFIXES)}.")
+        raise DescantError(
+            f"Cannot tell a picture's format from {det}.", f"End the name in {' or '.join(PLOT_SUFFIXES)}."
+        )
     sets_threshold = store_threshold or false_accepts is not None
     if sets_threshold and (cohort or plda):
         option = "--cohort" if cohort else "--plda"
-        raise DescantError(f"`verify` compares cosines, which {option} would change.", "Leave out one of the two.")
+        raise DescantError(
+            f"A stored threshold is for plain cosine scores, which {option} would change.",
+            f"Leave out {option}, or do not store a threshold.",
+        )
     from descant.inference import thresholds
     from descant.inference.speakers import COHORT_TOP
     from descant.tasks.abilities import Embeds, Transcribes

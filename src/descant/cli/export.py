@@ -21,7 +21,7 @@ def export(
     left_frames: LeftFrames = None,
     trust_task: TrustTask = False,
 ) -> None:
-    """Write ONNX files that sherpa-onnx loads, once they are shown to agree with the model."""
+    """Export a model to ONNX for sherpa-onnx. The files are written only if their outputs agree with the model's."""
     overrides = search_overrides(head=head, chunk_frames=chunk_frames, left_frames=left_frames)
     loaded = load_model(model, overrides, "cpu", trust_task)
     for path in loaded.export(out, int8=int8, check=check or (), overwrite=overwrite):

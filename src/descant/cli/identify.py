@@ -9,12 +9,14 @@ from typer import Argument, Exit, Option
 
 from descant.cli.options import Device, Json, Model, Overwrite, TrustTask, print_json
 from descant.cli.reading import AudioRoot, RunPipes
-from descant.messages import list_some, printable, tell
+from descant.messages import list_some, printable
+from descant.repeats import tell_error
 
 logger = logging.getLogger(__name__)
 
 Threshold = Annotated[
-    float | None, Option(help="The cosine above which a voice gets a name. Default: from the voices and the model.")
+    float | None,
+    Option(help="The cosine score above which a voice gets a name. Default: from the voices and the model."),
 ]
 
 
@@ -50,7 +52,7 @@ def identify(
     device: Device = None,
     trust_task: TrustTask = False,
 ) -> None:
-    """Write a line for each file: its path, the enrolled person who speaks or `unknown`, and the score."""
+    """Name the enrolled person who speaks in each file. A line has the path, the name or `unknown`, and the score."""
     from descant import api
     from descant.data.audio import AudioError
     from descant.inference.identification import Identifier
@@ -66,7 +68,7 @@ def identify(
                 raise listing_error
             answer = identifier.identify(path)
         except AudioError as error:
-            tell(f"Error: {error}")
+            tell_error(path, error)
             status = error.exit_status
             if json:
                 print_json({"audio": path, "speaker": None, "error": error.problem})

@@ -20,6 +20,7 @@ from descant.cli.options import CpuProcs, Gpus, Model, Overwrite, Port, TrustTas
 from descant.cli.reading import AudioRoot, RunPipes
 from descant.errors import DescantError
 from descant.inference.labelling.filters import Filters
+from descant.messages import counted
 
 
 def label(
@@ -30,10 +31,14 @@ def label(
         float | None, Option(help="The longest piece. Default: 20, or what suits the model.")
     ] = None,
     min_score: Annotated[float, Option(help="Drop a piece whose confidence is lower.")] = Filters.min_score,
-    min_words_per_second: Annotated[float, Option(help="Drop a piece with fewer.")] = Filters.min_words_per_second,
-    max_words_per_second: Annotated[float, Option(help="Drop a piece with more.")] = Filters.max_words_per_second,
+    min_words_per_second: Annotated[
+        float, Option(help="Drop a piece with fewer words per second.")
+    ] = Filters.min_words_per_second,
+    max_words_per_second: Annotated[
+        float, Option(help="Drop a piece with more words per second.")
+    ] = Filters.max_words_per_second,
     max_repeats: Annotated[
-        int, Option(help="Drop a piece with a phrase more often in a row. 0: no limit.")
+        int, Option(help="Drop a piece in which a phrase is repeated more often in a row. 0: no limit.")
     ] = Filters.max_repeats,
     keep_progress: Annotated[
         bool, Option("--keep-progress", help="Keep the unfiltered transcripts, to try other filters quickly.")
@@ -87,6 +92,6 @@ def label(
         raise Exit(pause_status)
     if labels.unreadable:
         raise DescantError(
-            f"{len(labels.unreadable):,} input(s) could not be read; the first: {labels.unreadable[0]}",
-            "The warnings above name each. All other audio is labelled.",
+            f"{counted(len(labels.unreadable), 'input')} could not be read; the first: {labels.unreadable[0]}",
+            "The warnings above give each cause. All other audio is labelled.",
         )

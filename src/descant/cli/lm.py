@@ -19,7 +19,9 @@ def lm(
     model: Model,
     text: Annotated[list[Path], Argument(help="Text files with a sentence on each line, or manifests.")],
     out: Annotated[Path, Option(help="The ARPA file to write. A name that ends in .gz is compressed.")],
-    units: Annotated[Units, Option(case_sensitive=False, help="auto suits the recogniser and the text.")] = Units.AUTO,
+    units: Annotated[
+        Units, Option(case_sensitive=False, help="The n-gram's units. auto chooses from the recogniser and the text.")
+    ] = Units.AUTO,
     order: Annotated[int | None, Option(help="The longest n-gram. Default: about three words.")] = None,
     min_count: Annotated[int, Option(help="Leave out n-grams that occur less often. All words are kept.")] = 1,
     overwrite: Overwrite = False,

@@ -29,7 +29,7 @@ def demo(
     out: Annotated[Path, Option(help="Folder for the corpus and the run.")] = Path("descant-demo"),
     overwrite: Overwrite = False,
 ) -> None:
-    """Make a corpus of synthetic speech, train on it with two processes, and try the model."""
+    """Train a small recogniser on synthetic speech with two CPU processes, and try the model."""
     from descant.demo.first_run import run_demo
 
     for line in run_demo(out, overwrite):
@@ -42,7 +42,8 @@ def train(
     out: Annotated[Path, Option(help="The run's folder.")],
     overrides: Overrides = None,
     dev: Annotated[
-        list[Path] | None, Option(help="Data to validate on; may be repeated. Default: some is held out.")
+        list[Path] | None,
+        Option(help="Validation data. May be repeated. Default: part of the training data is held out."),
     ] = None,
     weights: Weights = None,
     trials: Trials = None,
@@ -53,7 +54,9 @@ def train(
     cpu_procs: CpuProcs = None,
     port: Port = None,
     overwrite: Overwrite = False,
-    accept_changes: Annotated[bool, Option("--accept-changes", help="Resume although rows were corrected.")] = False,
+    accept_changes: Annotated[
+        bool, Option("--accept-changes", help="Resume the run even though rows of the manifests have changed.")
+    ] = False,
     audio_root: UncheckedAudioRoot = None,
     run_pipes: RunPipes = False,
     pause_status: Annotated[
@@ -110,7 +113,7 @@ def doctor(
 
 
 def replay(run: Run, device: Device = None, trust_task: TrustTask = False) -> None:
-    """Repeat, in one process, the micro-batch that stopped a run with non-finite values."""
+    """Rerun the micro-batch that stopped a run with NaN or infinite values, in one process."""
     from descant.api.replay import replay_failure
 
     reproduced, account = replay_failure(run, device, trust_task)
@@ -119,13 +122,14 @@ def replay(run: Run, device: Device = None, trust_task: TrustTask = False) -> No
 
 
 def report(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="The folders that --out named.")],
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Run folders: the --out of `descant train`.")],
     out: Annotated[
-        Path | None, Option(help="Default: report.html in the run, or for several runs in the current folder.")
+        Path | None,
+        Option(help="The page to write. Default: report.html in the run, or for several runs in the current folder."),
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write one self-contained HTML page about a run, or about several side by side, and print its path."""
+    """Write an HTML report on one run, or on several runs side by side. The page's path is printed."""
     from descant import api
 
     print(api.report(runs, out, overwrite=overwrite))

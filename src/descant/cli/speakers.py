@@ -1,6 +1,5 @@
 """Commands that use a speaker model."""
 
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from descant.cli.options import Device, Json, Model, Overwrite, print_json
 from descant.errors import DescantError
-from descant.messages import printable
+from descant.repeats import tell_error
 
 
 def embed(
@@ -19,7 +18,8 @@ def embed(
     device: Device = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write one vector for each file, keyed by its path as given. A bad file does not stop the others."""
+    """Write a speaker embedding for each file. The key is the file's path as given. A bad file does not stop the
+    others."""
     import numpy as np
 
     from descant import api
@@ -34,9 +34,9 @@ def embed(
     Outputs(overwrite, files=paths, model=loaded.folder).check_file(out, EMBEDDINGS)
     results = found | dict(zip(paths, loaded.embed_files(paths), strict=True))
     vectors = {path: result for path, result in results.items() if isinstance(result, np.ndarray)}
-    for result in results.values():
+    for path, result in results.items():
         if isinstance(result, DescantError):
-            print(f"Error: {printable(str(result), keep_lines=True)}", file=sys.stderr)
+            tell_error(path, result)
     if vectors:
         write_arrays(out, vectors)
     raise Exit(0 if len(vectors) == len(results) else DescantError.exit_status)
@@ -45,8 +45,11 @@ def embed(
 def verify(
     model: Model,
     first: Annotated[Path, Argument(metavar="AUDIO", help="An audio file.")],
-    second: Annotated[Path, Argument(metavar="AUDIO", help="Another.")],
-    threshold: Annotated[float | None, Option(help="Default: the one chosen on the model's dev data.")] = None,
+    second: Annotated[Path, Argument(metavar="AUDIO", help="The audio file to compare with the first.")],
+    threshold: Annotated[
+        float | None,
+        Option(help="The cosine score that decides. Default: the threshold chosen on the model's dev data."),
+    ] = None,
     json: Json = False,
     device: Device = None,
 ) -> None:

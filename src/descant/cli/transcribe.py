@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import sys
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
@@ -31,6 +30,7 @@ from descant.cli.diarise import SpeakerModel, Speakers, VoicesFile, load_diarise
 from descant.cli.options import Device, Json, Model, Overwrite, TrustTask, json_line
 from descant.errors import DescantError
 from descant.messages import printable
+from descant.repeats import tell_error
 
 if TYPE_CHECKING:
     from descant.transcripts.transcript import Transcript
@@ -52,9 +52,10 @@ def transcribe(
     audio: Annotated[list[str], Argument(help="Audio files of any length, folders of them, and search.KEY=VALUE.")],
     json: Json = False,
     form: Annotated[
-        Format | None, Option("--format", case_sensitive=False, help="Default: txt, or json for --nbest.")
+        Format | None,
+        Option("--format", case_sensitive=False, help="The output format. Default: txt, or json for --nbest."),
     ] = None,
-    out: Annotated[Path | None, Option(help="A folder that gets a file for each recording.")] = None,
+    out: Annotated[Path | None, Option(help="A folder in which to write a file for each recording.")] = None,
     overwrite: Overwrite = False,
     stream: Annotated[bool, Option("--stream", help="Feed a causal model piece by piece, as in live use.")] = False,
     method: Method = None,
@@ -75,7 +76,7 @@ def transcribe(
     speakers: Speakers = None,
     voices: VoicesFile = None,
 ) -> None:
-    """Write a line of text for each file; with several files, each line starts with the path and a tab."""
+    """Transcribe audio to text or subtitles. With several files, each line of text starts with the path and a tab."""
     if overwrite and not out:
         logger.warning("--overwrite has no effect: without --out, the text is printed.")
     from descant.inference.recordings import find_recordings, output_paths
@@ -106,7 +107,7 @@ def transcribe(
     for path, error in found:
         result = error or next(results)
         if isinstance(result, DescantError):
-            print(f"Error: {printable(str(result), keep_lines=True)}", file=sys.stderr)
+            tell_error(path, result)
             status = result.exit_status
             if form == Format.JSON and not out:
                 print(json_line({"audio": path, "text": "", "words": [], "error": result.problem}), flush=True)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from descant.cluster.devices import Card
 from descant.cluster.membership import Starter
 from descant.errors import DescantError
+from descant.messages import counted
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +27,8 @@ def card_of_rank(
         return cards[0]
     if local_size > len(cards):
         raise DescantError(
-            f"{local_size} ranks were started on a machine where only {len(cards)} GPUs are to be used.",
+            f"{local_size} ranks were started on a machine where only {counted(len(cards), 'GPU is', 'GPUs are')} to "
+            "be used.",
             _one_rank_a_card(starter, len(cards)),
         )
     return cards[local_rank]

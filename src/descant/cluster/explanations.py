@@ -30,7 +30,7 @@ SIGNAL_REMEDIES: dict[int, str] = {
     ),
     # NCCL's watchdog thread ends the process in this way when it is the first to meet a CUDA error.
     signal.SIGABRT: (
-        "A library gave up on an error of its own, and printed it above. "
+        "A library aborted, and printed its error above. "
         f"If that is a CUDA error, also one that NCCL reports, a kernel failed. {KERNEL_REMEDY}"
     ),
     signal.SIGSEGV: CRASH_REMEDY,
@@ -43,8 +43,8 @@ SIGNAL_REMEDIES: dict[int, str] = {
         "A library or a cached kernel uses an instruction that this processor lacks; the stack printed above shows "
         "which. Install a build that suits the processor, or point NUMBA_CACHE_DIR to an empty folder."
     ),
-    signal.SIGTERM: "Something told it to end: a person, a scheduler's time limit or pre-emption, or a shutdown.",
-    signal.SIGHUP: "Its terminal was closed. Start long runs under tmux or nohup.",
+    signal.SIGTERM: "The rank was told to end by a person, a scheduler's time limit or pre-emption, or a shutdown.",
+    signal.SIGHUP: "The rank's terminal was closed. Start long runs under tmux or nohup.",
 }
 UNKNOWN_ENDING_REMEDY = (
     "The report of torchrun or Slurm gives its signal or exit status, which docs/troubleshooting.md explains, "
@@ -64,7 +64,7 @@ def explain_exception(error: Exception, who: str, doing: str) -> RunFailure:
     return RunFailure(
         f"{who} failed ({doing}) with {type(error).__name__}: {error}\n"
         + "".join(traceback.format_exception(error)).rstrip(),
-        "The last lines show the code at fault. Once that is mended, repeat the command to resume.",
+        "The last lines show the code at fault. Fix that code, then repeat the command to resume.",
     )
 
 
@@ -85,7 +85,7 @@ def explain_death(status: int | None, who: str, doing: str) -> RunFailure:
 def stall_remedy(*, in_kernel: bool, waits_for_others: bool) -> str:
     if not in_kernel:
         return f"Check that rank's machine, device and storage, or raise train.stall_seconds. {RESUME_REMEDY}"
-    others = " It may be another rank's, or one of NCCL's: see NCCL_DEBUG=INFO." if waits_for_others else ""
+    others = " The kernel may be another rank's, or NCCL's: see NCCL_DEBUG=INFO." if waits_for_others else ""
     return (
         f"A kernel seems to hang on the device.{others} {KERNEL_REMEDY} If it still hangs, look for the card in "
         f"nvidia-smi and for Xid lines in `dmesg`. If the work is only slow, raise train.stall_seconds. {RESUME_REMEDY}"
@@ -94,7 +94,7 @@ def stall_remedy(*, in_kernel: bool, waits_for_others: bool) -> str:
 
 def _lack_of_memory(error: BaseException, who: str, doing: str) -> RunFailure:
     on_host = device_errors.is_out_of_host_memory(error)
-    asker = "".join(f"\nIt was asked for in {f.filename}, line {f.lineno}." for f in _frames(error)[-1:])
+    asker = "".join(f"\nThe memory was requested in {f.filename}, line {f.lineno}." for f in _frames(error)[-1:])
     remedy = HOST_MEMORY_REMEDY if on_host else DEVICE_MEMORY_REMEDY
     return RunFailure(
         f"{who} ran out of memory on {'the host' if on_host else 'its device'} ({doing}): {_words(error)}{asker}",

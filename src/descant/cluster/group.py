@@ -183,5 +183,5 @@ def _together(activity: str = "waiting for the other ranks") -> Iterator[None]:
         raise ContactLost(
             f"Communication failed while {activity}: {str(error).strip().splitlines()[0]}",
             "Check the network between the machines. GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME choose its interface, "
-            "and NCCL_DEBUG=INFO shows NCCL's own account.",
+            "and NCCL_DEBUG=INFO shows NCCL's own log.",
         ) from error

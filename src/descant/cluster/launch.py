@@ -70,7 +70,7 @@ def before_launch(request: DeviceRequest) -> Iterator[None]:
         if (membership := find_membership(request, os.environ)) and membership.size > 1:
             from descant.cluster.meeting import tell_of_failure  # Imports torch, after which no rank could be forked.
 
-            unexplained = RunFailure(f"{type(error).__name__}: {error}", "Its own output has the details.")
+            unexplained = RunFailure(f"{type(error).__name__}: {error}", "That rank's own output has the details.")
             with messages_at(callers_level()):
                 tell_of_failure(membership, error if isinstance(error, DescantError) else unexplained)
         raise

@@ -119,7 +119,7 @@ class _Meeting:
             own = {"name": self._name, "host": self._host, "address": address, "error": failure}
             verdict = self._lead(store, own) if self._membership.rank == 0 else self._follow(store, own)
         except RuntimeError as error:
-            raise self._not_met(f"{self._who} lost the meeting point: {_first_line(error)}") from None
+            raise self._not_met(f"{self._who} lost its connection to rank 0: {_first_line(error)}") from None
         if outer_address([address]):
             use_interface_with(address)
         elif verdict["outer_address"]:  # The meeting point is on this machine, and so says nothing of the network.
@@ -236,7 +236,7 @@ class _Meeting:
         if waited > self._notice_after:
             self._notice_after += NOTICE_SECONDS
             count = f"{self._membership.size} ranks were announced by {self._membership.starter}."
-            why = f"It has this to tell: {self._failure.problem}" if self._failure else count
+            why = f"This rank has also failed: {self._failure.problem}" if self._failure else count
             logger.warning("%s is waiting at %s for %s. %s", self._who, self._place, awaited(), why)
         time.sleep(min(0.005 + waited / 20, 0.25))
 

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from descant.cluster.explanations import explain_death, stall_remedy
@@ -26,6 +27,7 @@ from descant.cluster.wire import (
     unpack_error,
 )
 from descant.errors import DescantError, RunFailure
+from descant.messages import append_to_log, log_entry
 from descant.pulse import Pulse
 
 # A rank that computes without beating may be compiling or may be in an endless loop. It gets this many stall limits.
@@ -66,6 +68,7 @@ class Supervisor:
         self._result: Any = None
         self._errors: dict[int, DescantError] = {}
         self._verdict_at = math.inf
+        self._log: Path | None = None
 
     def watch(self, exit_status: Callable[[int], int | None] | None = None) -> Any:
         """Rank 0's result once all ranks are done, or the first fault, raised.
@@ -73,6 +76,14 @@ class Supervisor:
         `exit_status` gives that of a rank's process once it has ended. Only who started the ranks can know it.
         """
         threading.Thread(target=self._accept, daemon=True).start()
+        try:
+            return self._watch(exit_status)
+        except DescantError as error:
+            if self._log:
+                append_to_log(self._log, log_entry(f"Error: {error}"))
+            raise
+
+    def _watch(self, exit_status: Callable[[int], int | None] | None) -> Any:
         while not all(rank.done for rank in self._ranks):
             lost = self._listen_a_while()
             causes = {rank: error for rank, error in self._errors.items() if not isinstance(error, ContactLost)}
@@ -146,6 +157,8 @@ class Supervisor:
             rank.pulse, rank.place = pulse, message["place"]
             if rank.number == 0:
                 self._stall_seconds = message["stall_seconds"]
+        elif "log" in message:
+            self._log = Path(message["log"])
         elif "stack" in message:
             rank.stack = message["stack"]
         elif "result" in message:

@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, NoReturn
 
 from descant import pulse
@@ -13,7 +14,7 @@ from descant.cluster.signals import on_stop_signal
 from descant.cluster.stacks import describe_stacks, is_compiling
 from descant.cluster.wire import BEAT_SECONDS, DEFAULT_STALL_SECONDS, Connection, pack_error, unpack_error
 from descant.errors import DescantError, RunFailure
-from descant.messages import tell
+from descant.messages import append_to_log, log_entry, tell
 
 # The share of one core above which a process counts as computing; idle threads stay far below it.
 COMPUTING_SHARE = 0.05
@@ -28,6 +29,7 @@ class Watchdog:
         self._parent = os.getppid() if follows_parent else None
         self._silent_seconds = 0.0
         self._outcome: Any = None
+        self._log: Path | None = None
         self._dismissed = threading.Event()
         address, port, token = contact
         try:
@@ -40,6 +42,11 @@ class Watchdog:
         self._connection.send(token=token, rank=rank, place=self.place)
         for duty in (self._send_pulses, self._obey):
             threading.Thread(target=duty, name="watchdog", daemon=True).start()
+
+    def log_failure_to(self, path: Path) -> None:
+        """Have the run's failure appended to this file. The supervisor does that, as it outlives a killed rank."""
+        self._log = path
+        self._connection.send(log=str(path))
 
     def finish(self, result: Any) -> Any:
         """Wait until every rank is done, and return rank 0's result."""
@@ -91,7 +98,7 @@ class Watchdog:
             if message.get("send_stack"):
                 self._connection.send(stack=describe_stacks())
             elif message.get("error"):
-                self._end(unpack_error(message["error"]))
+                self._end(unpack_error(message["error"]), is_logged=True)
             elif "outcome" in message:
                 self._outcome = message["outcome"]
                 self._dismissed.set()
@@ -99,8 +106,10 @@ class Watchdog:
         self._speaks = self._speaks or self._rank == 1
         self._end(RunFailure("Rank 0 or the launcher died.", f"{UNKNOWN_ENDING_REMEDY} {RESUME_REMEDY}"))
 
-    def _end(self, error: DescantError) -> NoReturn:
+    def _end(self, error: DescantError, *, is_logged: bool = False) -> NoReturn:
         if self._speaks:
+            if self._log and not is_logged:
+                append_to_log(self._log, log_entry(f"Error: {error}"))
             tell(f"\nError: {error}")
         else:
             time.sleep(1)  # Starters kill all ranks once one has exited, which would cut the speaker short.

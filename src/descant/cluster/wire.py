@@ -31,7 +31,7 @@ def listen(address: str, port: int = 0) -> socket.socket:
     except OSError as error:
         raise DescantError(
             f"Port {port} is in use or not allowed ({error.strerror}).",
-            "Choose another with --port or MASTER_PORT. On one machine, leave it out and a free one is taken.",
+            "Choose another port with --port or MASTER_PORT. On one machine, leave it out to get a free port.",
         ) from None
 
 

@@ -44,9 +44,10 @@ Problem = tuple[str, str]
 
 class LoaderSettings(Settings):
     workers: int | None = Field(None, ge=0, le=256)
-    """Threads that read audio in each process: by default all but one of its cores, from 2 to 16. 0 starts none."""
+    """Threads that read audio in each process. Default: the process's cores minus one, from 2 to 16. 0 starts no
+    threads."""
     prefetch: int = Field(2, ge=0, le=64)
-    """Steps read ahead; more are, if that is needed to give every worker a micro-batch."""
+    """Steps whose audio is read ahead. It is raised if a worker would otherwise have no micro-batch to read."""
     cache_mb: int = Field(0, ge=0)
     """Memory for decoded audio in each process, which helps with slow codecs on small corpora."""
 
@@ -206,7 +207,9 @@ class Loader:
             return bool(self._fits(np.array([step.shape.samples - max(0, spare)]), sizes)[0])
 
         if len(rows) > 1 and not fits(room):
-            problems.append((rows[1].utterance.id, f"{rows[1].utterance.source} is too short to follow another"))
+            problems.append(
+                (rows[1].utterance.id, f"{rows[1].utterance.source} is too short to be joined to another utterance")
+            )
             return self._spoken(rows[:1], step, problems)
         parts = []
         for row in rows:

@@ -18,7 +18,7 @@ from descant.data.readers import chunks
 from descant.data.readers.pack import FORMAT, ROWS_FILE
 from descant.errors import DescantError
 from descant.files import updating_folder
-from descant.messages import list_some
+from descant.messages import counted, list_some
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,11 @@ def write_pack(index: Index, folder: Path, workers: int) -> dict[str, float]:
             )
         size = sum(file.stat().st_size for file in partial.iterdir())
     if problems:
-        logger.warning("%d utterance(s) keep their own paths: %s.", len(problems), list_some(problems, 3))
+        logger.warning(
+            "%s not packed, and will be read from the original paths: %s.",
+            counted(len(problems), "unreadable utterance is", "unreadable utterances are"),
+            list_some(problems, 3),
+        )
     hours = round(float(index.durations.sum()) / 3600, 3)
     return {"utterances": len(index), "unreadable": len(problems), "hours": hours, "megabytes": round(size / 1e6, 1)}
 

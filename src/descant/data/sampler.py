@@ -13,6 +13,7 @@ from torch.utils.data import Sampler
 
 from descant.data.plan import BatchSettings, Planner
 from descant.errors import DescantError
+from descant.messages import counted
 
 logger = logging.getLogger(__name__)
 
@@ -134,7 +135,8 @@ class PlannedBatchSampler(Sampler[list[int]]):
             raise DescantError(f"The durations have the shape {durations.shape}", "Give one number per utterance.")
         if len(unfit := np.flatnonzero(~((durations > 0) & (durations <= recipe["seconds"])))):
             raise DescantError(
-                f"{len(unfit)} duration(s) are not above 0 and at most seconds={recipe['seconds']:g}; the first is "
+                f"{counted(len(unfit), 'duration is', 'durations are')} not above 0 and at most "
+                f"seconds={recipe['seconds']:g}; the first is "
                 f"{durations[unfit[0]]:g}, at position {unfit[0]}",
                 "Leave those utterances out of the dataset, or raise `seconds`.",
             )
@@ -157,7 +159,9 @@ class PlannedBatchSampler(Sampler[list[int]]):
                 batches = _split(batches, world_size)[world_size * done :]
             batches = _split(batches, self.world_size)
             if missing := -len(batches) % self.world_size:
-                logger.warning("Too few utterances to give every rank a last batch; %d are repeated.", missing)
+                logger.warning(
+                    "Too few utterances to give every rank a last batch; %s repeated.", counted(missing, "is", "are")
+                )
                 batches += [batches[i % len(batches)] for i in range(missing)]
             self._share = batches[self.rank :: self.world_size]
         return self._share
@@ -182,7 +186,7 @@ def _place(rank: int | None, world_size: int | None) -> tuple[int, int]:
         return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
     if rank is None or world_size is None or not 0 <= rank < world_size:
         raise DescantError(
-            f"rank={rank} is no place in world_size={world_size}",
+            f"rank={rank} is not a valid rank for world_size={world_size}",
             "Give both, with 0 <= rank < world_size, or neither to use the process group's.",
         )
     return rank, world_size

@@ -2,7 +2,6 @@
 
 import logging
 import shlex
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from descant import api
 from descant.data.index import Index
 from descant.demo.folder import claim_corpus
 from descant.demo.synthetic import make_corpus
+from descant.messages import command_line
 from descant.storage.beginning import Beginning
 from descant.storage.layout import RunFolder
 from descant.storage.outputs import Outputs
@@ -69,7 +69,7 @@ def run_demo(folder: Path, overwrite: bool = False) -> Iterator[str]:
     figures = model.evaluate(corpus.test)
     yield f"WER {figures['wer']:.1f}% on {figures['utterances']} synthetic utterances in unseen voices"
     example = Index.open(corpus.test)[0]
-    command = _own_command()
+    command = command_line()
     yield f"\n$ {command} transcribe {shlex.join([str(run.path), example.source])}"
     yield model.transcribe(example.source).text
     yield f"(spoken: {example.text})"
@@ -85,9 +85,3 @@ def _recipe(run: RunFolder) -> tuple[str | Path, dict[str, Any]]:
         return "zipformer-tiny", SETTINGS
     # Stated here, so that the file cannot name code to run.
     return run.config, {"task": "recognition", "model.encoder": "zipformer", "train.stop_at": None}
-
-
-def _own_command() -> str:
-    """As it was typed, since the environment that holds descant need not be active."""
-    started_as = Path(sys.argv[0])
-    return shlex.quote(str(started_as)) if started_as.name == "descant" else "descant"

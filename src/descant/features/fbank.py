@@ -25,7 +25,7 @@ NYQUIST_MARGIN_HZ = 400
 
 class FeatureSettings(Settings):
     sample_rate: int = Field(16000, ge=4000, le=192000)
-    """Samples per second that the model hears; audio at any other rate is resampled."""
+    """The model's sample rate in Hz. Audio at any other rate is resampled."""
     mel_bins: int = Field(80, ge=8, le=256)
     """Number of mel filters."""
 

@@ -15,45 +15,46 @@ WITHOUT_MASKS = "it applies with augment.mask_probability above 0"
 
 class AugmentSettings(Settings):
     speeds: tuple[Speed, ...] = Field((0.9, 1.0, 1.1), min_length=1, max_length=32)
-    """Playback speeds, of which each utterance gets one per epoch."""
+    """Factors for speed perturbation. In each epoch, each utterance gets one of these factors."""
     noise: Path | None = None
     """A manifest of noise recordings to mix in."""
     noise_probability: Share = 0.5
-    """Share of the utterances that get noise."""
+    """Fraction of the utterances that get noise."""
     snr_db: tuple[Decibels, Decibels] = (10.0, 20.0)
-    """Lowest and highest signal-to-noise ratio."""
+    """Lowest and highest signal-to-noise ratio, in dB."""
     rir: Path | None = None
     """A manifest of room impulse responses."""
     rir_probability: Share = 0.5
-    """Share of the utterances that are reverberated."""
+    """Fraction of the utterances that are reverberated."""
     margin_probability: Share = 0.0
-    """Share of a recogniser's utterances that get silence or faint noise before and after the speech."""
+    """Fraction of a recogniser's utterances that get margins: silence or faint noise before and after the speech."""
     margin_seconds: float = Field(1.2, gt=0, le=60)
-    """The most that is added to one utterance, at both ends together."""
+    """Maximum length of an utterance's two margins together, in seconds."""
     join_probability: Share = 0.0
-    """Share of a recogniser's utterances that are joined in pairs, as they follow one another in a long recording."""
+    """Fraction of a recogniser's utterances that are concatenated in pairs, to imitate a long recording."""
     noise_rows: Share = 0.0
-    """Rows of noise alone, for which a recogniser learns to write nothing, as a share of the number of utterances."""
+    """Extra examples of noise without speech, as a fraction of the number of utterances. They teach a recogniser to
+    output nothing for noise."""
     notch_probability: Share = 0.0
-    """Share of the utterances that lose one to three narrow bands."""
+    """Fraction of the utterances in which one to three narrow frequency bands are removed."""
     gap_probability: Share = 0.0
-    """Share of the utterances in which one to five moments of about 0.1 s are silenced."""
+    """Fraction of the utterances in which one to five stretches of about 0.1 s are silenced."""
     time_warp: int = Field(80, ge=0, le=10000)
-    """Furthest that the time warp moves a frame; 0 turns it off."""
+    """SpecAugment: maximum shift of the time warp, in frames; 0 turns the time warp off."""
     mask_probability: Share = 0.9
-    """Share of the utterances that are masked and, in a separate draw, time-warped."""
+    """SpecAugment: fraction of the utterances that are masked. The same fraction, drawn separately, is time-warped."""
     frequency_masks: int = Field(2, ge=0, le=100)
-    """Number of frequency masks."""
+    """SpecAugment: number of frequency masks."""
     frequency_mask_bins: int = Field(27, ge=0, le=256)
-    """A frequency mask is narrower than this."""
+    """SpecAugment: a frequency mask is narrower than this number of mel bins."""
     time_masks: int = Field(10, ge=0, le=100)
-    """Most time masks in one utterance."""
+    """SpecAugment: maximum number of time masks in one utterance."""
     time_mask_frames: int = Field(100, ge=0, le=10000)
-    """A time mask is shorter than this."""
+    """SpecAugment: a time mask is shorter than this number of frames."""
     time_mask_share: Share = 0.15
-    """Largest share of an utterance that its time masks cover."""
+    """SpecAugment: maximum fraction of an utterance that time masks cover."""
     masks_after: Share = 0.0
-    """Share of the run that passes before masks and the time warp begin."""
+    """SpecAugment begins after this fraction of the run."""
 
     @field_validator("snr_db")
     @classmethod

@@ -16,9 +16,11 @@ RANGE_DB = 80
 
 class SpeakerFeatureSettings(FeatureSettings):
     filterbank: Literal["speechbrain", "kaldi"] = "speechbrain"
-    """Whose filterbank. sherpa-onnx computes only Kaldi's exactly, so choose that for a model that is to run there."""
+    """Which toolkit's filterbank to use. Choose `kaldi` for a model that will run in sherpa-onnx, which computes only
+    that filterbank exactly."""
     remove_mean: Literal["of_each_bin", "overall", "both"] = "of_each_bin"
-    """`overall` keeps the long-term spectrum, which depends on the microphone too. `both` embeds both ways."""
+    """Mean normalisation of the features. `overall` keeps the long-term spectrum, which also depends on the microphone.
+    `both` computes an embedding with each method."""
 
 
 class CentredFbank(Fbank):

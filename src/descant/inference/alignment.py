@@ -34,7 +34,7 @@ class Aligner:
         if split not in get_args(Split):
             raise DescantError(f"Text cannot be split by {split!r}.", f"Give one of {', '.join(get_args(Split))}.")
         if not 0 <= min_score <= 1:
-            raise DescantError(f"No score can be compared with {min_score}.", "Give a lowest score from 0 to 1.")
+            raise DescantError(f"The minimum score {min_score} is not usable.", "Give a lowest score from 0 to 1.")
         if not 1 <= max_seconds < math.inf:
             raise DescantError(f"Segments cannot be limited to {max_seconds} s.", "Give 1 s or more.")
         task = model.offering(Aligns, "a recogniser with a CTC head")
@@ -80,7 +80,10 @@ class Aligner:
 
 def _check_duration(name: str, seconds: float) -> None:
     if seconds > MAX_HOURS * 3600:
-        raise AudioError(f"{name} lasts over {MAX_HOURS} hours, which is too long to align.", "Divide it and its text.")
+        raise AudioError(
+            f"{name} lasts over {MAX_HOURS} hours, which is too long to align.",
+            "Split the recording and its text into parts.",
+        )
 
 
 def _lines(text: str | Sequence[str] | Path) -> list[str]:

@@ -14,9 +14,10 @@ from descant.data.index import Index
 from descant.errors import DescantError
 from descant.files import checksum
 from descant.inference import speakers
-from descant.inference.loaded import NAMED_FAILURES, Audio, LoadedModel
+from descant.inference.loaded import Audio, LoadedModel
 from descant.inference.voices import Voices
 from descant.messages import list_some
+from descant.repeats import listed, warn_of
 from descant.scoring.similarity import unit, voiceprint
 from descant.storage.layout import WEIGHTS_FILE
 from descant.tasks.abilities import Embeds, Silent
@@ -57,7 +58,7 @@ class Identifier:
             source = "The voices" if isinstance(voices, Voices) else f"The voices in {voices}"
             raise DescantError(
                 f"{source} were enrolled with another model than the one in {model.folder}.",
-                "Use that model, or enrol the people again with this one. Embeddings of two models do not compare.",
+                "Use that model, or enrol the people again with this one. Embeddings of two models cannot be compared.",
             )
         self.threshold = _default_threshold(model, self.voices) if threshold is None else threshold
 
@@ -71,7 +72,7 @@ class Identifier:
         try:
             scores = self.scores(speakers.embed_voice(self._model, audio, sample_rate))
         except Silent as error:
-            logger.warning("%s, so it matches no speaker.", error.problem)
+            warn_of(error.problem.partition(": ")[0], f"{error.problem}, so it matches no speaker.")
             return Identification(None, 0.0, None, self.threshold)
         nearest, score = self.voices.names[scores.argmax()], float(scores.max())
         return Identification(nearest if score > self.threshold else None, score, nearest, self.threshold)
@@ -109,14 +110,14 @@ def _embed_manifest(model: LoadedModel, manifest: Path) -> dict[str, list[np.nda
     embeddings, failures = defaultdict(list), []
     for utterance, result in zip(utterances, model.predict(utterances), strict=True):
         if isinstance(result, AudioError):
-            failures.append(f"\n  {utterance.id!r}: {result.problem}")
+            failures.append((utterance.id, result.problem))
         elif not result.any():
-            failures.append(f"\n  {utterance.id!r}: it is silent")
+            failures.append((utterance.id, "it is silent"))
         else:
             embeddings[utterance.speaker].append(result)
     if failures:
         raise DescantError(
-            f"Cannot enrol {len(failures)} of the recordings in {manifest}:{''.join(failures[:NAMED_FAILURES])}",
+            f"Cannot enrol {len(failures)} of the recordings in {manifest}:{listed(failures)}",
             "Replace or remove them.",
         )
     return dict(sorted(embeddings.items()))

@@ -24,7 +24,9 @@ from descant.inference.prediction import (
     predict_waveforms,
     whole_seconds,
 )
+from descant.messages import counted
 from descant.models.layers.int8 import use_int8
+from descant.repeats import listed
 from descant.search.settings import SearchSettings
 from descant.settings import flatten, validate
 from descant.storage.checkpoints import find_model
@@ -38,7 +40,6 @@ from descant.text.vocabulary import Vocabulary
 logger = logging.getLogger(__name__)
 
 CHANGEABLE = ("search.", *(f"text.{name}." for name in NORMALISATION_SETTINGS))
-NAMED_FAILURES = 10
 BLOCK_SECONDS = 10
 
 Audio = str | Path | Samples
@@ -105,7 +106,7 @@ class LoadedModel:
         """Take the encoder's large matrix products in 8-bit integers from now on, which is faster and less precise."""
         if self.device.type != "cpu":
             raise DescantError(
-                f"int8 is for a CPU, and the model is on {self.device}.", "Add --device cpu, or leave it out."
+                f"int8 is for a CPU, and the model is on {self.device}.", "Add --device cpu, or leave out --int8."
             )
         if not use_int8(getattr(self.task.model, "whole_encoder", self.task.model)):
             logger.warning("int8 has no effect: this model has no large linear layers.")
@@ -159,14 +160,14 @@ class LoadedModel:
     def predict_all(self, utterances: Sequence[Utterance], source: str | Path) -> list[Any]:
         results = self.predict(utterances)
         failures = [
-            f"\n  {utterance.id!r}: {result.problem}"
+            (utterance.id, result.problem)
             for utterance, result in zip(utterances, results, strict=True)
             if isinstance(result, AudioError)
         ]
         if failures:
             raise DescantError(
-                f"{len(failures)} of the {len(utterances)} utterances in {source} cannot be decoded, "
-                f"and a score without them would mislead:{''.join(failures[:NAMED_FAILURES])}",
+                f"{len(failures):,} of the {counted(len(utterances), 'utterance')} in {source} cannot be decoded, "
+                f"and a score of the rest would mislead:{listed(failures)}",
                 "Restore or remove them; `descant data check` lists every problem.",
             )
         return results

@@ -52,7 +52,7 @@ def fit_plda(model: LoadedModel, request: PldaRequest, tested: Collection[str]) 
         raise DescantError(
             f"PLDA needs the speaker of every utterance in {request.manifest}, and {index[int(unnamed[0])].id!r} has "
             f"none ({len(unnamed):,} of {len(index):,} have none).",
-            "Add a `speaker` to each, or give a folder with one sub-folder for each speaker.",
+            "Add a `speaker` to each utterance, or give a folder with one sub-folder for each speaker.",
         )
     rows = _even_sample(codes)
     # Before the embedding, which is what takes time.

@@ -19,6 +19,7 @@ from descant.data.index import Utterance
 from descant.data.pool import look_ahead
 from descant.device_errors import is_out_of_memory
 from descant.errors import DescantError, RunFailure
+from descant.messages import counted
 from descant.tasks.abilities import MAX_SECONDS, HearsInPieces, window_seconds
 from descant.tasks.task import Task
 
@@ -88,7 +89,8 @@ def predict_waveforms(task: Task, waveforms: Sequence[np.ndarray], device: torch
         return [prediction for half in halves for prediction in predict_waveforms(task, half, device)]
     if len(predictions) != len(waveforms):
         raise DescantError(
-            f"{type(task).__name__}.predict gave {len(predictions)} results for {len(waveforms)} utterances.",
+            f"{type(task).__name__}.predict gave {counted(len(predictions), 'result')} for "
+            f"{counted(len(waveforms), 'utterance')}.",
             "Return one result for each row of the batch.",
         )
     return predictions

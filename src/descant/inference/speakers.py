@@ -158,7 +158,8 @@ def _embed_cohort(
         groups[names[code] or row].append(row)
     if min(len(groups), top) < 2:
         raise DescantError(
-            f"The top {top} of the {counted(len(groups), 'speaker')} in {manifest} have no deviation to normalise by.",
+            f"The top {top} of the {counted(len(groups), 'speaker')} in {manifest} give no standard deviation to "
+            "normalise the scores by.",
             "Give a cohort of many speakers, such as the training data, and a --top of 2 or more.",
         )
     if len(groups) < top:

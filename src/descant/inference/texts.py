@@ -18,7 +18,9 @@ _TIMED = re.compile(r'(\d+:)?\d+:\d+[.,]\d+ *--> *\d|File type = "ooTextFile|<AN
 
 
 def too_long(name: str) -> DescantError:
-    return DescantError(f"{name} has over {MAX_CHARACTERS:,} characters.", "Divide it and its recording.")
+    return DescantError(
+        f"{name} has over {MAX_CHARACTERS:,} characters.", "Split the text and its recording into parts."
+    )
 
 
 def names_a_file(text: str) -> bool:

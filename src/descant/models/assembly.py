@@ -34,5 +34,5 @@ class Assembly(nn.Module, Generic[Kind]):
     def mount(self, parts: Mapping[str, nn.Module]) -> None:
         for name, part in parts.items():
             if hasattr(self, name):
-                raise DescantError(f"Two parts of the model are named {name}.", "Rename that of your encoder.")
+                raise DescantError(f"Two parts of the model are named {name}.", "Rename your encoder's part.")
             self.add_module(name, part)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from descant.controls import Controls
 from descant.errors import DescantError
+from descant.messages import counted
 from descant.models.assembly import Assembly
 from descant.models.encoders.base import EncoderContext, SpeechEncoder
 from descant.models.heads.base import Head, HeadContext
@@ -52,7 +53,7 @@ class Recogniser(Assembly[SpeechEncoder]):
         if not has_rows or encoded.ndim != 3 or encoded.shape[2] != encoder.output_dim:
             raise DescantError(
                 f"The encoder {self.settings.encoder} gave frames shaped {tuple(encoded.shape)} and lengths shaped "
-                f"{tuple(frames.shape)} for {len(lengths)} rows.",
+                f"{tuple(frames.shape)} for {counted(len(lengths), 'row')}.",
                 f"Return (rows, frames, output_dim), with output_dim={encoder.output_dim}, and a length for each row.",
             )
         return encoded, frames
@@ -72,7 +73,7 @@ class Recogniser(Assembly[SpeechEncoder]):
         found, planned = frames.tolist(), encoder.frames(samples).clip(min=0).tolist()
         if frames.is_floating_point() or max(found) > encoded.shape[1]:
             raise DescantError(
-                f"The encoder {name} gave the lengths {found} with {encoded.shape[1]} frames.",
+                f"The encoder {name} gave the lengths {found} with {counted(encoded.shape[1], 'frame')}.",
                 "Return whole numbers that count the frames of the output.",
             )
         if found != planned:

@@ -22,15 +22,17 @@ class ModelSettings(SpeechEncoderSettings):
     """The encoder and its heads. The settings outside the sections are the Zipformer's and the transducer's."""
 
     attention_decoder: Literal["speller", "transformer", "whisper"] = "speller"
-    """The kind of attention head, if `loss.attention` is above 0. Its sizes are in the section of that name."""
+    """The attention decoder, if `loss.attention` is above 0; `speller` is the LSTM decoder of LAS. The section with the
+    same name sets its sizes."""
     predictor: Literal["stateless", "lstm"] = "stateless"
-    """The kind of the transducer's decoder. An LSTM remembers every token, and cannot be exported."""
+    """The transducer's decoder (prediction network). An `lstm` decoder sees all earlier tokens, but cannot be
+    exported."""
     decoder_dim: Width = Field(512, multiple_of=GROUP_WIDTH)
     """Width of the transducer's decoder."""
     joiner_dim: Width = 512
     """Width of the transducer's joiner."""
     context_size: Count = 2
-    """How many of the latest tokens the decoder sees."""
+    """How many previous tokens the stateless decoder sees."""
     zipformer1: Zipformer1Settings = Zipformer1Settings()
     recurrent: RecurrentSettings = RecurrentSettings()
     conformer: ConformerSettings = ConformerSettings()

@@ -13,6 +13,7 @@ import soundfile
 from descant.data.audio import AudioError, read_blocks
 from descant.data.utterance import Utterance
 from descant.files import write_atomically
+from descant.messages import counted, format_duration
 from descant.reports.listing import count_confusions
 from descant.reports.pages import render
 from descant.reports.rate_tables import group_table, interval_method, with_interval
@@ -60,8 +61,8 @@ def write_error_page(
 
 
 def _summary(analysis: Analysis, figures: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    minutes = sum(each.duration for each in analysis.utterances) / 60
-    yield "Size", f"utterances {figures['utterances']:,}, words {figures['words']:,}, minutes {minutes:,.1f}"
+    length = format_duration(sum(each.duration for each in analysis.utterances))
+    yield "Size", f"{counted(figures['utterances'], 'utterance')}, {counted(figures['words'], 'word')}, {length}"
     for name in figures:
         if name.removesuffix("_normalised") in COUNTS_OF_RATE:
             yield f"{name} (%)", with_interval(figures, name)

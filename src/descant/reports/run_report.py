@@ -11,6 +11,7 @@ from jinja2 import UndefinedError
 
 from descant.errors import DescantError
 from descant.files import write_atomically
+from descant.messages import counted
 from descant.reports.charts import chart_url
 from descant.reports.pages import render
 from descant.storage.kinds import RUN_REPORT
@@ -62,8 +63,12 @@ def summarise(run: RunFolder, record: dict[str, Any], entries: Entries) -> Rows:
             "Progress",
             f"step {reached:,} of {plan['total_steps']:,}" + (", model saved" if run.model.exists() else ""),
         ),
-        ("Training data", f"{record['train']}: {plan[rows_called]:,} {rows_called}, {plan['excluded']:,} excluded"),
-        ("A step", f"{plan['per_step']} × {micro_batch}; {plan['steps']:,} steps an epoch"),
+        (
+            "Training data",
+            f"{record['train']}: {counted(plan[rows_called], rows_called.removesuffix('s'))}, {plan['excluded']:,} "
+            "excluded",
+        ),
+        ("A step", f"{plan['per_step']} × {micro_batch}; {counted(plan['steps'], 'step')} an epoch"),
     ]
     if validations:
         for label, metrics in dev_sets(validations[-1]).items():

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from descant.files import atomic_file
+from descant.messages import counted
 from descant.scoring.trials import ScoredTrials
 
 PERCENT_TICKS = (0.01, 0.1, 0.5, 2, 5, 10, 20, 40, 60)
@@ -32,7 +33,7 @@ def write_det_plot(path: Path, scored: ScoredTrials) -> None:
     for axis, label in ((axes.xaxis, "false alarms (%)"), (axes.yaxis, "misses (%)")):
         axis.set_ticks(ticks, [f"{percent:g}" for percent in PERCENT_TICKS])
         axis.set_label_text(label)
-    title = f"EER {figures['eer']:.2f}%, minDCF {figures['min_dcf']:.3f}, {figures['trials']:,} trials"
+    title = f"EER {figures['eer']:.2f}%, minDCF {figures['min_dcf']:.3f}, {counted(figures['trials'], 'trial')}"
     axes.set(xlim=ticks[[0, -1]], ylim=ticks[[0, -1]], aspect=1, title=title)
     axes.grid(alpha=0.25)
     with atomic_file(path) as partial, partial.open("wb") as file:

@@ -8,6 +8,7 @@ from torch import Tensor
 from descant.errors import DescantError
 from descant.kernels.backend import sum_dtype
 from descant.kernels.ranges import prune_ranges
+from descant.messages import counted
 from descant.rnnt.arguments import as_boundary, as_ranges, check_floats
 from descant.rnnt.recursion import is_modified
 
@@ -25,7 +26,8 @@ def _widened(s_range: int, boundary: Tensor) -> int:
     if needed > s_range and "widened" not in _announced:
         _announced.add("widened")
         logger.warning(
-            f"An utterance of {tokens} symbols in {frames} frames needs a wider prune range than {s_range}, so its "
+            f"An utterance of {counted(tokens, 'symbol')} in {counted(frames, 'frame')} needs a wider prune range "
+            f"than {s_range}, so its "
             f"batch uses {needed}. Later batches are widened without notice."
         )
     return max(s_range, needed)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from descant.errors import DescantError
+from descant.messages import counted
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,6 @@ def check_both_kinds(is_target: np.ndarray) -> None:
     if is_target.all() or not is_target.any():
         missing = "non-target" if is_target.any() else "target"
         raise DescantError(
-            f"None of the {len(is_target)} trials is a {missing} trial, so there is no EER.",
-            "Trials need both pairs of one speaker and pairs of two.",
+            f"None of the {counted(len(is_target), 'trial')} is a {missing} trial, so there is no EER.",
+            "The list needs both target trials (one speaker) and non-target trials (two speakers).",
         )

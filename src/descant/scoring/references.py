@@ -6,6 +6,7 @@ from pathlib import Path
 
 from descant.data.utterance import Utterance
 from descant.errors import DescantError
+from descant.messages import counted, format_duration
 from descant.scoring.error_rates import ErrorCounts, count_errors, count_word_errors
 from descant.scoring.texts import comparable_texts
 from descant.text.normalisation import Normalisation
@@ -27,10 +28,10 @@ def check_references(utterances: Sequence[Utterance], manifest: str | Path, toke
         )
     if empty:
         logger.warning(
-            "%d of the %d references (%.3g hours) are empty, such as that of %r. Each word written there is an error.",
-            len(empty),
+            "%s empty (of %d; %s of audio), such as that of %r. Each word that the model writes there is an error.",
+            counted(len(empty), "reference is", "references are"),
             len(utterances),
-            sum(utterance.duration for utterance in empty) / 3600,
+            format_duration(sum(utterance.duration for utterance in empty)),
             empty[0].id,
         )
 

@@ -38,4 +38,4 @@ def too_few_errors(rate: float, trials: int) -> str | None:
     """`rate` is a share of that many trials."""
     if (errors := round(rate * trials)) >= MIN_ERRORS:
         return None
-    return f"the threshold would rest on {counted(errors, 'error')}, and {MIN_ERRORS} are needed"
+    return f"the threshold would be based on only {counted(errors, 'error')}, and {MIN_ERRORS} are needed"

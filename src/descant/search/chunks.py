@@ -22,6 +22,8 @@ class ChunkSettings(Settings):
     """The part of the search settings that concerns a causal model."""
 
     chunk_frames: ChunkFrames | None = None
-    """A causal model's chunk in decoding, in frames of 20 ms; -1 for full context. Unset: as trained, nearest to 16."""
+    """A causal model's chunk size in decoding, in frames of 20 ms; -1 for full context. Default: the trained size
+    nearest to 16."""
     left_frames: ChunkFrames | None = None
-    """How far a chunk looks back in decoding, in frames of 20 ms; -1 for no limit. Unset: as trained, nearest 128."""
+    """A causal model's left context in decoding, in frames of 20 ms; -1 for no limit. Default: the trained context
+    nearest to 128."""

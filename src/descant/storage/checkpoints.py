@@ -24,7 +24,7 @@ class CheckpointSettings(Settings):
     every_minutes: float = Field(30.0, gt=0)
     """Longest time between checkpoints."""
     keep: int = Field(3, ge=1)
-    """How many of the latest are kept, beside the best."""
+    """How many of the latest checkpoints are kept. The best checkpoint is kept too."""
 
 
 class Checkpoints:
@@ -128,7 +128,7 @@ def warn_if_outdated(model: Path) -> None:
     checkpoints = Checkpoints(run)
     if (state := checkpoints.newest_state()) and not state.finished:
         logger.warning(
-            "%s is from before the run was extended. The extension has reached step %d of %d; %s has those weights.",
+            "%s is from before the run was extended. The extended run has reached step %d of %d; %s has those weights.",
             model,
             state.step,
             state.total_steps,

@@ -37,7 +37,7 @@ class Fit:
         faults = [
             *self.unusable,
             *(f"{name} is missing" for name in self.missing),
-            *(f"{name} has no place" for name in self.surplus),
+            *(f"{name} is not a tensor of this model" for name in self.surplus),
         ]
         if faults:
             more = [f"and {len(faults) - NAMED_FAULTS} more"] if len(faults) > NAMED_FAULTS else []

@@ -46,6 +46,11 @@ class RunFolder:
         return self.path / "metrics.jsonl"
 
     @property
+    def log(self) -> Path:
+        """Not train.log, to which users often send the command's output themselves."""
+        return self.path / "descant.log"
+
+    @property
     def excluded(self) -> Path:
         return self.path / "excluded.jsonl"
 
@@ -82,7 +87,7 @@ class RunFolder:
     @property
     def names(self) -> list[str]:
         """Of all that training writes here, apart from TensorBoard's files and hidden ones."""
-        files = (self.config, self.record, self.metrics, self.excluded, self.held_out, self.worst)
+        files = (self.config, self.record, self.metrics, self.log, self.excluded, self.held_out, self.worst)
         return [path.name for path in (*files, self.checkpoints, self.model, self.failure, self.data_rows)]
 
     @classmethod
@@ -105,7 +110,10 @@ class RunFolder:
 
     def read_record(self) -> dict[str, Any]:
         if not self.record.is_file():
-            raise DescantError(f"{self.path} is not a run: it has no run.json.", "Give the folder that --out named.")
+            raise DescantError(
+                f"{self.path} is not a run: it has no run.json.",
+                "Give the folder that was the --out of `descant train`.",
+            )
         record = read_json(self.record)
         check_format(record.get("format"), RUN_FORMAT, self.record)
         return record

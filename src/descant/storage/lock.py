@@ -28,7 +28,7 @@ def lock_run(folder: RunFolder) -> Iterator[None]:
         except Timeout:
             if soft:  # To delete a real lock's file would let a second run in.
                 remedy += (
-                    " This file system has no locks, so a run that was killed seems to go on. "
+                    " This file system has no locks, so a run that was killed still seems to be running. "
                     f"If you are sure that it has ended, delete {path}."
                 )
             raise DescantError(f"Another run is using {folder.path}.", remedy) from None

@@ -48,7 +48,9 @@ def _check_same_origin(run: RunFolder, origin: dict[str, Any] | None, init: Path
     first = Path(origin.get("path", origin["from"]))
     if init.resolve() == first.resolve() or (not init.exists() and str(init) == origin["from"]):
         if "checksum" in origin and _checksum_if_any(init) not in (None, origin["checksum"]):
-            logger.warning("%s has other weights than when this run began from it. The run keeps its own.", init)
+            logger.warning(
+                "%s has other weights than when this run began from it. The run keeps its own weights.", init
+            )
         return
     if not init.exists():
         raise _absent(init, f"To resume the run in {run.path}, --init may be left out.")

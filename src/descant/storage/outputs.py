@@ -55,7 +55,7 @@ class Outputs:
         _refuse_if_owned(path, is_foreign)
         if is_foreign and not self._overwrite:
             raise DescantError(
-                f"Cannot write {kind.name} to {path}: that file exists, and descant did not write it as one.",
+                f"Cannot write {kind.name} to {path}: that file exists, and is not an earlier output of this kind.",
                 "Choose another name, or pass --overwrite.",
             )
 

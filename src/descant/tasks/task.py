@@ -150,10 +150,10 @@ class Task(Protocol):
 
     def predict(self, batch: Batch) -> Sequence[Any]:
         """One picklable result for each row."""
-        raise DescantError(f"{type(self).__name__} has no `predict` method.", "Add one, or leave out --dev.")
+        raise DescantError(f"{type(self).__name__} has no `predict` method.", "Add the method, or leave out --dev.")
 
     def score(self, utterances: Sequence[Utterance], predictions: Sequence[Any]) -> Score:
-        raise DescantError(f"{type(self).__name__} has no `score` method.", "Add one, or leave out --dev.")
+        raise DescantError(f"{type(self).__name__} has no `score` method.", "Add the method, or leave out --dev.")
 
 
 def find_task(name: str) -> type[Task]:

@@ -39,10 +39,10 @@ class PieceListTokenizer(Tokenizer):
     def warn_of_guessed_splits(self) -> None:
         if self._start:
             logger.warning(
-                "The model has only a list of its subwords, which does not say how words were split into them. It "
-                "transcribes exactly, but fine-tuning takes the longest piece at each place, and so may teach it "
-                "other splits than it has learned. If it came with a SentencePiece model that starts with %s "
-                "(icefall's bpe.model does), import it again with that as --tokens.",
+                "The model has only a list of its subwords, which does not say how words were split into them. "
+                "Transcription is not affected. Fine-tuning splits words by longest match, which may differ from the "
+                "splits that the model learned. If the model came with a SentencePiece model that starts with %s "
+                "(icefall's bpe.model does), import it again with that file as --tokens.",
                 ", ".join(SPECIAL_PIECES),
             )
 
@@ -99,7 +99,7 @@ class PlaceholderTokenizer(Tokenizer):
     def require_text(self) -> None:
         if len(self) <= len(SPECIAL_PIECES):
             raise DescantError(
-                "This model is a pretrained encoder alone, and has not learned to write.",
+                "This model is a pretrained encoder alone, and cannot transcribe yet.",
                 "Fine-tune it on transcribed speech, by giving it to `descant train` as --init.",
             )
         raise DescantError(

@@ -58,9 +58,12 @@ def for_training(path: Path, texts: Iterable[str]) -> Tokenizer:
         problem = f"{path} lists subwords such as {subword!r}, and a list does not say how to split words into them."
         remedy = "Set text.tokenizer to the SentencePiece model (often bpe.model) that the list came from."
         if not (starts_with_specials(pieces) or any(WORD_START in piece for piece in own)):
-            as_phones = f" If they are phones, the list lacks these of the transcripts': {unlisted}." * bool(unlisted)
+            as_phones = (
+                f" If the entries are phones, the list lacks these phones of the transcripts: {unlisted}."
+                * bool(unlisted)
+            )
             raise DescantError(problem + as_phones, remedy)
-        logger.warning("%s The longest piece is taken at each place. %s", problem, remedy)
+        logger.warning("%s Words are split by longest match. %s", problem, remedy)
     kept = pieces if starts_with_specials(pieces) else [*SPECIAL_PIECES, *fallback, *dict.fromkeys([*own, WORD_START])]
     return PieceListTokenizer(kept, TextForm.of_pieces(own))
 

@@ -26,9 +26,10 @@ class Normalisation(Settings):
     case: Literal["keep", "lower", "upper"] = "keep"
     """The letter case of training targets, and of references and hypotheses when they are scored."""
     punctuation: Literal["keep", "remove"] = "keep"
-    """Removing it spares apostrophes in words, signs in numbers, and the spoken signs % # & @."""
+    """`remove` deletes punctuation, except apostrophes in words, signs in numbers, and the spoken signs % # & @."""
     replacements: Annotated[tuple[tuple[str, str], ...], BeforeValidator(as_pairs)] = ()
-    """Words or phrases and what to write for each: a mapping, or a TSV, CSV or JSON file, which is copied in."""
+    """Words or phrases with their replacements: a mapping, or a TSV, CSV or JSON file. The file's pairs are stored with
+    the settings."""
 
     @model_validator(mode="after")
     def _replacements_are_final(self) -> Self:

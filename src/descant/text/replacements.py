@@ -75,7 +75,7 @@ def _read_rows(path: Path, text: str) -> list[tuple[str, str]]:
         if len(cells) <= max(old, new) or any(cells[width:]) or not cells[old]:
             raise ValueError(
                 f"{path}, line {number}: expected a text, then {separator!r}, then its replacement; "
-                "among other columns, head these two `from` and `to`"
+                "if there are more columns, name these two `from` and `to` in a header"
             )
     return [(cells[old], cells[new]) for _, cells in rows[first:]]
 

@@ -17,9 +17,11 @@ class TextSettings(Normalisation):
     vocab_size: int = Field(500, ge=5, le=250_000)
     """Number of `subword` or `byte` pieces, the three special tokens included; lowered if the corpus has too few."""
     tokenizer: Path | None = None
-    """A SentencePiece model, a list of tokens, a KoSpeech label CSV or a model's folder, in place of the two above."""
+    """An existing tokenizer, in place of `text.units` and `text.vocab_size`: a SentencePiece model, a list of tokens, a
+    KoSpeech label CSV or a model's folder."""
     notation: Notation = "auto"
-    """Removes KsponSpeech's marks and keeps the `phonetic` or `spelling` form; `auto` is `phonetic` if it has them."""
+    """For KsponSpeech transcripts: remove the marks, and keep the `phonetic` or the `spelling` form. `auto` chooses
+    `phonetic` if the transcripts have such marks."""
 
     @property
     def normalisation(self) -> Normalisation:

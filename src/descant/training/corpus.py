@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,14 @@ from descant.data.plan import Planner, Surroundings
 from descant.data.plan.crops import CropPlanner
 from descant.data.utterance import Utterance
 from descant.errors import DescantError
+from descant.messages import counted, format_duration
+from descant.repeats import listed
 from descant.tasks.abilities import LearnsFromSurroundings, window_seconds
 from descant.tasks.task import Task
 from descant.training.manifests import RunData
 from descant.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
-
-NAMED_EXCLUSIONS = 10
 
 
 class Corpus:
@@ -112,29 +111,29 @@ class Corpus:
         empty[self.planner.excluded.rows] = False
         return self.index.durations[empty]
 
-    def _hours(self) -> float:
+    def _length(self) -> str:
         durations = self.index.durations
-        return float(durations.sum() - durations[self.planner.excluded.rows].sum()) / 3600
+        return format_duration(durations.sum() - durations[self.planner.excluded.rows].sum())
 
     def _warn_of_empty_transcripts(self) -> None:
         if self._recipe.text and len(empty := self._empty_seconds()):
             logger.warning(
-                "%s utterances (%.3g of an epoch's %.3g hours) have an empty transcript, and are learned as silence. "
-                "If they hold speech, transcribe or remove them; `descant data check` names them.",
-                f"{len(empty):,}",
-                empty.sum() / 3600,
-                self._hours(),
+                "%s an empty transcript (%s of an epoch's %s). The model learns such audio as silence. "
+                "If the audio holds speech, transcribe or remove it; `descant data check --json` names each utterance.",
+                counted(len(empty), "utterance has", "utterances have"),
+                format_duration(empty.sum()),
+                self._length(),
             )
 
     def _warn_of_unseen_data(self) -> None:
         if self.total_steps < (steps := self.epoch_steps):
             logger.warning(
-                "The %s steps of train.max_steps cover only %.2g of one epoch (%s steps, %.3g hours), so the rest of "
-                "the data is never seen. Set train.epochs, or choose a preset for this much data.",
-                f"{self.total_steps:,}",
+                "train.max_steps=%d covers only %.2g of one epoch (%s, %s), so the rest of the data is never seen. "
+                "Set train.epochs, or choose a preset for this much data.",
+                self.total_steps,
                 min(self.total_steps / steps, 0.99),
-                f"{steps:,}",
-                self._hours(),
+                counted(steps, "step"),
+                self._length(),
             )
 
     def warn_of_stated_epochs(self, given: Collection[str]) -> None:
@@ -142,9 +141,9 @@ class Corpus:
         stated = [name for name in ("train.epochs", "schedule.decay_epochs") if name in given]
         if stated and "train.count_copies" not in given and self.epoch_steps != self.planner.steps_per_epoch:
             logger.warning(
-                "The manifest holds speed-perturbed copies, so one pass through it counts as %.2g epochs in %s. "
-                "If you mean whole passes, set train.count_copies=true; false keeps it so without this warning.",
-                self.planner.steps_per_epoch / self.epoch_steps,
+                "The manifest holds speed-perturbed copies, so one pass through it counts as %s in %s. "
+                "If you mean whole passes, set train.count_copies=true. To silence this warning, set it to false.",
+                counted(round(self.planner.steps_per_epoch / self.epoch_steps, 1), "epoch"),
                 " and ".join(stated),
             )
 
@@ -156,34 +155,37 @@ class Corpus:
             logger.info("The manifest already holds speed-perturbed copies, so augment.speeds is not applied.")
         if self.epoch_steps != planner.steps_per_epoch:
             logger.info(
-                "An epoch is as long as without the copies, so the run passes %.3g times through the manifest.",
-                self.total_steps / planner.steps_per_epoch,
+                "The copies do not lengthen an epoch, so the run passes %s through the manifest.",
+                counted(self.total_steps / planner.steps_per_epoch, "time"),
             )
         if planner.seconds != asked:
             logger.info("batch.seconds is lowered from %g to %g: the corpus is too small.", asked, planner.seconds)
         if planner.excluded:
-            named = [f"\n  {left['id']!r}: {left['reason']}" for left in islice(self.exclusions(), NAMED_EXCLUSIONS)]
+            excluded = len(planner.excluded)
             logger.warning(
-                "%d utterances (%.3g hours) are excluded; a run lists all of them in excluded.jsonl:%s",
-                len(planner.excluded),
-                self.index.durations[planner.excluded.rows].sum() / 3600,
-                "".join(named),
+                "%s (%s) %s excluded. A run lists every exclusion in excluded.jsonl:%s",
+                counted(excluded, "utterance"),
+                format_duration(self.index.durations[planner.excluded.rows].sum()),
+                "is" if excluded == 1 else "are",
+                listed((left["id"], left["reason"]) for left in self.exclusions()),
             )
         self._warn_of_empty_transcripts()
         if not resuming:
             self._warn_of_unseen_data()
         logger.info(
-            "Plan: %s utterances; %s steps in all, %s an epoch; %d micro-batches of %g s a step; "
-            "%d shapes, %.1f%% padding.",
-            *(f"{count:,}" for count in (planner.utterances, self.total_steps, self.epoch_steps)),
-            planner.settings.per_step,
+            "Plan: %s; %s in all, %s an epoch; %s of %g s a step; %s, %.1f%% padding.",
+            counted(planner.utterances, "utterance"),
+            counted(self.total_steps, "step"),
+            f"{self.epoch_steps:,}",
+            counted(planner.settings.per_step, "micro-batch", "micro-batches"),
             planner.seconds,
-            len(planner.shapes),
+            counted(len(planner.shapes), "shape"),
             planner.padding_percent,
         )
         if isinstance(planner, Planner) and (planner.silence_percent or planner.rows.joined):
             logger.info(
-                "An epoch has %s joined pairs and %s rows of noise alone; those rows and margins are %.0f%% of it.",
-                *(f"{count:,}" for count in (planner.rows.joined, planner.rows.noise_rows)),
+                "An epoch has %s and %s. Noise-only examples and margins are %.0f%% of its audio.",
+                counted(planner.rows.joined, "joined pair"),
+                counted(planner.rows.noise_rows, "noise-only example"),
                 planner.silence_percent,
             )

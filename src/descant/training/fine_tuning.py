@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from descant.data.index import Index
 from descant.errors import DescantError
 from descant.files import read_yaml
-from descant.messages import list_some
+from descant.messages import counted, list_some
 from descant.settings import Names, Settings, differences
 from descant.storage.checkpoints import find_model
 from descant.storage.fit import Fit
@@ -32,11 +32,12 @@ _INHERIT = "Leave model.* and features.* out of the recipe and the command; they
 
 class FineTuningSettings(Settings):
     vocabulary: Literal["auto", "same", "new"] = "auto"
-    """Whose tokens or speakers a run with --init has; `auto` keeps the model's if they cover the training data."""
+    """With --init, keep the initial model's tokens or speakers (`same`), or make new ones (`new`). `auto` keeps them if
+    they cover the training data."""
     freeze: Names = ()
-    """Parts that do not learn, by the start of their tensors' names, such as `encoder`."""
+    """Parts of the model to freeze, given as prefixes of tensor names, such as `encoder`."""
     adapter_rank: int = Field(0, ge=0, le=1024)
-    """Above 0, all that --init provides is frozen, and its linear layers learn changes of this rank (LoRA)."""
+    """Rank of LoRA adapters on the linear layers. Above 0, the weights from --init are frozen."""
 
     @property
     def freezes(self) -> bool:
@@ -72,7 +73,7 @@ def keep_vocabulary(
             "Write the data as the model's was written (see text.case), or set finetune.vocabulary=new.",
         )
     if missing:
-        logger.info("Making a new vocabulary, as that of %s lacks %s.", named, missing)
+        logger.info("Making a new vocabulary, as the vocabulary of %s lacks %s.", named, missing)
         return False
     write_task_files(folder, model.files)
     logger.info("Keeping the vocabulary of %s; finetune.vocabulary=new would make another.", named)
@@ -90,7 +91,7 @@ def freeze(model: nn.Module, parts: Sequence[str], untrained: Collection[str]) -
             raise DescantError(f"The model has no part {part!r} to freeze.", f"Its parts are {_parts_of(parameters)}.")
         if random := [name for name in names if name in untrained]:
             raise DescantError(
-                f"Freezing {part} would leave {list_some(random, 5)} random for good.",
+                f"Freezing {part} would leave {list_some(random, 5)} at random values.",
                 "Freeze only parts that --init provides and that a new vocabulary does not reset.",
             )
         for name in names:
@@ -98,7 +99,7 @@ def freeze(model: nn.Module, parts: Sequence[str], untrained: Collection[str]) -
     if parts:
         if not (learning := [name for name, parameter in parameters.items() if parameter.requires_grad]):
             raise DescantError("finetune.freeze leaves nothing to learn.", "Freeze fewer parts.")
-        logger.info("Frozen: %s. Still learning, in: %s.", ", ".join(parts), _parts_of(learning))
+        logger.info("Frozen: %s. Trained: %s.", ", ".join(parts), _parts_of(learning))
 
 
 def freeze_for_adapters(model: nn.Module, untrained: Collection[str]) -> list[str]:
@@ -124,7 +125,11 @@ def freeze_for_adapters(model: nn.Module, untrained: Collection[str]) -> list[st
         )
     for parameter in trained:
         parameter.requires_grad_(False)
-    logger.info("Adapting %d linear layers, in: %s. What --init gave stays frozen.", len(layers), _parts_of(layers))
+    logger.info(
+        "Adapting %s, in: %s. The weights from --init stay frozen.",
+        counted(len(layers), "linear layer"),
+        _parts_of(layers),
+    )
     return layers
 
 
@@ -158,7 +163,7 @@ def initialise_from(source: Path, model: StoredModel, as_given: str | None = Non
     model.task.model.load_state_dict({name: weights[name] for name in kept}, strict=False)
     reset = [name for name in own if name not in kept]
     unused = [name for name in weights if name not in own]
-    logger.info("Kept %d tensors from %s, in: %s.", len(kept), named, _parts_of(kept))
+    logger.info("Kept %s from %s, in: %s.", counted(len(kept), "tensor"), named, _parts_of(kept))
     if of_vocabulary := [name for name in reset if name.startswith(afresh)]:
         logger.info("Reset, for the new vocabulary: %s.", list_some(of_vocabulary))
     for label, names in (("Reset", [name for name in reset if name not in of_vocabulary]), ("Not used", unused)):

@@ -18,6 +18,7 @@ from descant.device_errors import is_cuda_error, is_out_of_memory
 from descant.errors import DescantError
 from descant.inference.prediction import BATCH_SECONDS, DoesNotFit, batch_rows, predict
 from descant.inference.text_scoring import predict_text
+from descant.messages import counted
 from descant.tasks.abilities import PreparesValidation
 from descant.tasks.task import Progress, Score
 from descant.training.logs.reporter import Reporter
@@ -121,8 +122,9 @@ class Loop:
                 self._reporter.unreadable(name, reason)
                 if len(known) > allowance:
                     raise DescantError(
-                        f"{len(known)} recordings are unreadable, and {allowance} are allowed (train.max_unreadable, "
-                        f"or half of all). The latest is {name!r}: {reason}",
+                        f"{counted(len(known), 'recording is', 'recordings are')} unreadable, and the limit is "
+                        f"{allowance} (train.max_unreadable, or half of the utterances). The latest is {name!r}: "
+                        f"{reason}",
                         "`descant data check MANIFEST` lists them all. Restore them and repeat the command.",
                     )
 
@@ -144,10 +146,10 @@ class Loop:
         self._reporter.validation(scores, is_best)
         if state.validations_since_best >= (self._settings.train.early_stop or math.inf):
             state.stopped_early = True
-            logger.info("Stopping early: nothing has been better than step %s.", state.best_step)
+            logger.info("Stopping early: the dev score has not improved since step %s.", state.best_step)
         elif self._settings.train.keep_best and state.step == state.total_steps and state.validations_since_best:
             state.stopped_early = True
-            logger.info("The weights of step %s are kept, as they validated best.", state.best_step)
+            logger.info("The final model has the weights of step %s, which had the best dev score.", state.best_step)
         return is_best
 
     def _score(self, name: str, unreadable_before: list[str]) -> Score:

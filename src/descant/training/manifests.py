@@ -15,6 +15,7 @@ from descant.data.index import Index
 from descant.data.index.text import open_text
 from descant.errors import DescantError
 from descant.inference.text_scoring import open_scored_text
+from descant.messages import counted, format_duration
 from descant.training.recipe import Recipe
 
 logger = logging.getLogger(__name__)
@@ -132,7 +133,8 @@ def open_parts(train: Path | Sequence[Path], weights: Sequence[float], reads_aud
     usable = all(0 < weight < math.inf and weight <= MAX_WEIGHT_RATIO * min(weights) for weight in weights)
     if weights and (len(weights) != len(paths) or not usable):
         raise DescantError(
-            f"The weights {', '.join(f'{weight:g}' for weight in weights)} do not suit {len(paths)} manifest(s).",
+            f"The weights {', '.join(f'{weight:g}' for weight in weights)} do not suit "
+            f"{counted(len(paths), 'manifest')}.",
             f"Give one number above 0 for each --train, none over {MAX_WEIGHT_RATIO} times another.",
         )
     return [Index.open(path) if reads_audio else open_text(path) for path in paths]
@@ -162,7 +164,7 @@ def weighted(
     amounts, of_what = (joined.durations * repeats, "audio") if joined.has_audio else (repeats, "sentences")
     totals = np.add.reduceat(amounts, np.cumsum([0, *map(len, parts[:-1])]))
     return index, [
-        f"{part.path}: {each:.3g} time(s) an epoch, {100 * own / max(totals.sum(), 1e-9):.0f}% of the {of_what}."
+        f"{part.path}: {counted(each, 'time')} an epoch, {100 * own / max(totals.sum(), 1e-9):.0f}% of the {of_what}."
         for part, each, own in zip(parts, passes, totals, strict=True)
     ]
 
@@ -171,8 +173,9 @@ def _describe_hold_out(held_out: Index | None, dev: Index | None, share: float) 
     if held_out is None:
         why = "nothing can be held out of this data, so " if share else ""
         return [] if dev else [f"Without --dev, {why}nothing is validated."]
-    size = f"{len(held_out):,} {held_out.rows_called}"
-    size += f" ({held_out.durations.sum() / 60:.1f} minutes)" if held_out.has_audio else ""
+    size = counted(len(held_out), held_out.rows_called.removesuffix("s"))
+    size += f" ({format_duration(held_out.durations.sum())})" if held_out.has_audio else ""
+    size += " is" if len(held_out) == 1 else " are"
     if dev:
-        return [f"{size} are left out of training, as they overlap the dev data; held_out.jsonl lists them."]
-    return [f"Without --dev, {size} are held out for validation; held_out.jsonl lists them (train.hold_out)."]
+        return [f"{size} left out of training for overlapping the dev data; see held_out.jsonl."]
+    return [f"Without --dev, {size} held out for validation (train.hold_out); see held_out.jsonl."]

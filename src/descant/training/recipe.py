@@ -50,41 +50,44 @@ FREE_ON_RESUMING = (
 
 class TrainSettings(Settings):
     epochs: int | None = Field(None, ge=1)
-    """Passes over the data. Setting only one of this and `max_steps` drops the other; with both, the shorter wins."""
+    """Length of the run in epochs. Setting only `epochs` or only `max_steps` unsets the other; with both, the shorter
+    run wins."""
     max_steps: int | None = Field(None, ge=1)
     """Length of the run in steps."""
     count_copies: bool = False
-    """Make an epoch a whole pass through a manifest with speed-perturbed copies, which otherwise do not lengthen it."""
+    """Count a manifest's speed-perturbed copies as separate utterances. By default the copies do not lengthen an
+    epoch."""
     stop_at: int | None = Field(None, ge=1)
     """Save and pause after this step, leaving all schedules as they are."""
     exact: bool = False
-    """Give the same bits on any number of devices of one kind."""
+    """Give bit-identical weights on any number of devices of one kind."""
     graphs: bool = True
     """On a GPU, replay each step from CUDA graphs. A task that cannot be captured runs eagerly, with a message."""
     plain_kernels: Names = ()
-    """Fused kernels to leave out for their slower plain versions: `all`, `losses`, or names from `run.json`."""
+    """Fused kernels to replace by their slower plain versions: `all`, `losses`, or names from `run.json`."""
     threads: int | None = Field(None, ge=1, le=1024)
-    """CPU threads of each rank: by default OMP_NUM_THREADS or its share of the cores, and 1 in exact mode."""
+    """CPU threads of each rank. Default: OMP_NUM_THREADS, or the cores divided among the ranks; 1 with
+    `train.exact`."""
     precision: Precision | Literal["auto"] = "auto"
     """`auto` is bf16 on a GPU that has it, fp16 on an older one and fp32 on the CPU."""
     log_every: int = Field(50, ge=1)
-    """Steps between lines of the log. The ranks also compare their weights then."""
+    """Steps between lines of the log. At these steps the ranks also check that their weights agree."""
     log_utterances: bool = False
     """List the utterances of each logged step in `metrics.jsonl`."""
     validate_every: int | None = Field(None, ge=1)
     """Steps between validations; by default one epoch. The last step is always validated."""
     hold_out: float = Field(0.05, ge=0, le=0.5)
-    """Share of the training data that is validated on if there is no dev data; 0 holds nothing out."""
+    """Fraction of the training data that is held out for validation if there is no dev data; 0 holds nothing out."""
     early_stop: int | None = Field(None, ge=1)
     """End the run, with its best weights, after this many validations in a row without improvement."""
     keep_best: bool = False
-    """Deliver the weights that validated best, also if the run reaches its last step."""
+    """Make the checkpoint with the best dev score the final model, even if the run reaches its last step."""
     patience: int = Field(10, ge=1)
-    """Stop and explain after this many steps in a row with non-finite values."""
+    """Stop the run after this many steps in a row with a NaN or infinite loss or gradient."""
     stall_seconds: float = Field(DEFAULT_STALL_SECONDS, ge=1)
     """End the run if a rank makes no progress for this long."""
     max_unreadable: int = Field(100, ge=0)
-    """Unreadable recordings that are skipped before the run stops; never more than half of all."""
+    """How many unreadable recordings are skipped before the run stops; never more than half of the utterances."""
 
     @model_validator(mode="after")
     def _has_a_length(self) -> Self:
@@ -214,8 +217,9 @@ def warn_of_missing_recordings(missing: Mapping[str, str]) -> None:
     """`missing` has the settings for the noise or the rooms of a published recipe, each with what it would name."""
     for name, recordings in missing.items():
         logger.warning(
-            "The published recipe trains with %s, and none were given, so expect more errors than it reports. "
-            "Set %s to a folder or a manifest of them, or to null to do without.",
+            "The published recipe trains with %s, and none were given, so expect more errors than in the published "
+            "result. "
+            "Set %s to a folder or a manifest of such recordings, or to null to silence this warning.",
             recordings,
             name,
         )

@@ -28,7 +28,8 @@ def replay(path: Path, device: torch.device, trust_task: bool) -> Replay:
     folder = RunFolder(path).failure
     if not folder.is_dir():
         raise DescantError(
-            f"{path} holds no failed micro-batch.", "One is kept when a run stops because of non-finite values."
+            f"{path} holds no failed micro-batch.",
+            "A micro-batch is kept only when a run stops because of non-finite values.",
         )
     tensors, notes = read_tensors(folder / FAILED_BATCH_FILE)
     check_format(notes.get("format"), FORMAT, folder / FAILED_BATCH_FILE)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from descant.data.index import Index
 from descant.errors import DescantError
+from descant.messages import counted, format_duration
 from descant.text.normalise import normalise
 from descant.text.settings import TextSettings
 
@@ -20,7 +21,10 @@ def check_sources(
     resuming: bool = False,
 ) -> None:
     if len(weights) == 1 and weights[0] != 1:
-        logger.warning("--weights has no effect: they are relative, and there is one --train. Set train.epochs.")
+        logger.warning(
+            "--weights has no effect: the weights are relative, and there is only one --train. For more passes, set "
+            "train.epochs."
+        )
     for fault in _faults(text, train, list(dev)) if text else ():
         if not resuming:
             raise fault
@@ -34,9 +38,10 @@ def _faults(text: TextSettings, train: Sequence[Index], dev: Sequence[Index]) ->
     for part in train:
         if not _has_transcripts(part, text):
             yield DescantError(
-                f"--train {part.path} has no transcripts, so its {len(part):,} utterances "
-                f"({part.durations.sum() / 3600:.3g} hours) would be learned as silence.",
-                "Give each its text, as docs/data.md shows, or leave it out. If it is noise, give it as augment.noise.",
+                f"--train {part.path} has no transcripts, so its {counted(len(part), 'utterance')} "
+                f"({format_duration(part.durations.sum())}) would be learned as silence.",
+                "Give each utterance its text, as docs/data.md shows, or leave out this --train. If the audio is "
+                "noise, give it as augment.noise.",
             )
     for part in dev:
         if not _has_transcripts(part, text):

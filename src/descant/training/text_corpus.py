@@ -2,15 +2,16 @@
 
 import logging
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from descant.data.plan.text import TextPlanner
 from descant.data.text_loader import TextLoader
+from descant.messages import counted
+from descant.repeats import listed
 from descant.tasks.task import Task
-from descant.training.corpus import NAMED_EXCLUSIONS, Corpus
+from descant.training.corpus import Corpus
 from descant.training.manifests import RunData
 from descant.training.recipe import Recipe
 
@@ -51,9 +52,11 @@ class TextCorpus(Corpus):
         if planner.seconds != asked:
             logger.info("batch.tokens is lowered from %d to %d: the text is short.", asked, planner.seconds)
         if planner.excluded:
-            named = [f"\n  {left['text']!r}: {left['reason']}" for left in islice(self.exclusions(), NAMED_EXCLUSIONS)]
-            total = f"{len(planner.excluded):,} in all"
-            logger.warning("Sentences are excluded (%s); a run lists them in excluded.jsonl:%s", total, "".join(named))
+            logger.warning(
+                "%s excluded. A run lists every exclusion in excluded.jsonl:%s",
+                counted(len(planner.excluded), "sentence is", "sentences are"),
+                listed((left["text"], left["reason"]) for left in self.exclusions()),
+            )
         if not resuming and self.total_steps < self.epoch_steps:
             logger.warning(
                 "train.max_steps covers only %.2g of one epoch (%s steps), so the rest of the text is never seen. "
@@ -62,12 +65,14 @@ class TextCorpus(Corpus):
                 f"{self.epoch_steps:,}",
             )
         logger.info(
-            "Plan: %s sentences, %s tokens; %s steps in all, %s an epoch; %d micro-batches of %d tokens a step; "
-            "%d shapes, %.1f%% padding.",
-            *(f"{count:,}" for count in (planner.utterances, self._tokens(), self.total_steps, self.epoch_steps)),
-            planner.settings.per_step,
+            "Plan: %s, %s; %s in all, %s an epoch; %s of %d tokens a step; %s, %.1f%% padding.",
+            counted(planner.utterances, "sentence"),
+            counted(self._tokens(), "token"),
+            counted(self.total_steps, "step"),
+            f"{self.epoch_steps:,}",
+            counted(planner.settings.per_step, "micro-batch", "micro-batches"),
             planner.seconds,
-            len(planner.shapes),
+            counted(len(planner.shapes), "shape"),
             planner.padding_percent,
         )
 

@@ -18,6 +18,7 @@ from descant.cluster.group import Group
 from descant.data.batch import Batch
 from descant.data.plan import MicroBatch, Shape, Step
 from descant.errors import RunFailure
+from descant.messages import counted
 from descant.tasks.task import Progress
 from descant.text.tokenizer import TextSettings, build_tokenizer
 from descant.training.recipe import Recipe
@@ -63,7 +64,8 @@ class Workload:
             if not any(learner.step(planned, own, progress, 0.001, Votes(), upcoming).finite for _ in range(attempts)):
                 raise RunFailure(
                     "A timed step was rejected for non-finite values, so its time would mislead.",
-                    "Its batch is harmless noise. In fp16, use a smaller one; otherwise suspect the device, whose "
+                    "The timed batch is only noise, which should not fail. In fp16, use a smaller batch; otherwise "
+                    "suspect the device, whose "
                     "memory errors `nvidia-smi -q` shows.",
                 )
         return (time.perf_counter() - began) / len(batches)
@@ -107,7 +109,9 @@ def measure(
         start_up_seconds = time.perf_counter() - began
         seconds = statistics.median(workload.run(learner, number + 1) for number in range(passes))
         figures = {
-            "device": torch.cuda.get_device_name(device) if on_gpu else f"CPU, {torch.get_num_threads()} threads",
+            "device": torch.cuda.get_device_name(device)
+            if on_gpu
+            else f"CPU, {counted(torch.get_num_threads(), 'thread')}",
             "precision": learner.forward.precision,
             "backends": kernels,
             **learner.graph_counts(),

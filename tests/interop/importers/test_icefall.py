@@ -148,7 +148,7 @@ def test_tokens_keep_their_ids_and_must_be_as_many_as_the_outputs(convert, tmp_p
         ({}, {"model": {"heads": [2, 3]}}, "has 3 stacks"),
         ({}, {"model": HEADS["model"] | {"joiner_dim": 8}}, r"joiner.encoder_proj.weight is shaped \(10, 20\), not"),
         ({}, HEADS | {"modle": {"dims": 1}}, "not a setting"),
-        ({"encoder.encoders.0.layers.0.adapter.weight": torch.ones(1)}, HEADS, "adapter.weight has no place"),
+        ({"encoder.encoders.0.layers.0.adapter.weight": torch.ones(1)}, HEADS, "adapter.weight is not a tensor"),
         ({"joiner.output_linear.bias": torch.full((11,), torch.nan)}, HEADS, "does not hold finite"),
         ({"joiner.output_linear.bias": None}, HEADS, "output_linear.bias is missing"),
         ({"encoder_embed.out.weight": None}, HEADS, "out.weight is missing"),

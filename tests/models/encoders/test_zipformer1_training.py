@@ -69,7 +69,7 @@ def controls_with(model, *firing, edits=(), clock=5000, seed=0):
 @pytest.mark.parametrize(
     ("setting", "cause"),
     [
-        ("heads=8", "heads has 1 entries"),
+        ("heads=8", "heads has 1 entry"),
         ("kernels=31,31,30,31,31", "must be odd; see entry 3"),
         ("dims=384,384,320,384,384", "must not fall"),
         ("dims=384,384,384,384,385", "must be even"),

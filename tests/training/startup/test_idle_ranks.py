@@ -46,7 +46,7 @@ def test_the_suggested_settings_busy_every_rank_and_keep_the_step(caplog, batch,
 @pytest.mark.parametrize("batch", [{"seconds": 40}, {"seconds": 9, "crop_seconds": 3}])
 def test_nothing_is_suggested_that_would_lose_rows_or_change_the_step(caplog, batch):
     warn_of_idle_ranks(plan(per_step=2, **batch), 8, RATE)
-    assert "It would be as fast on 2. A step of this size cannot be cut into 8 micro-batches." in caplog.text
+    assert "The run would be as fast on 2. A step of this size cannot be cut into 8 micro-batches." in caplog.text
 
 
 def step_seconds(preset, *settings):

@@ -76,7 +76,7 @@ def test_a_validation_that_cannot_fit_beside_the_graphs_takes_their_memory(toy):
 def test_out_of_memory_gives_the_shape_and_a_setting_that_fits(toy, step, when):
     faults = {"memory": {"rank": 1, "seconds": 2.5, "from": step}}
     messages = toy.run(2, "batch.seconds=3", status=1, faults=faults)
-    assert re.search(rf"Rank 1 on \S+ ran out of memory {when}, on \d+ rows of [\d.]+ s and 1 tokens", messages)
+    assert re.search(rf"Rank 1 on \S+ ran out of memory {when}, on \d+ rows? of [\d.]+ s and 1 token ", messages)
     assert "Traceback" not in messages
     toy.out = toy.out.with_name("smaller")
     toy.run(2, re.search(r"(batch.seconds=\d+) was tried", messages)[1], faults=faults)

@@ -36,7 +36,7 @@ def test_moved_data_and_a_restored_file_resume_to_the_same_weights(short, tmp_pa
     missing.rename(tmp_path / "old/own-7.wav")
     short.train = without_ids((tmp_path / "old").rename(tmp_path / "new place"))
     messages = short.run(1)
-    assert "resuming after step 2" in messages and "Files are back" in messages and "own-7.wav" in messages
+    assert "resuming after step 2" in messages and "missing are back" in messages and "own-7.wav" in messages
     assert short.weights == expected
 
 
@@ -71,7 +71,7 @@ def test_a_folder_resumes_with_restored_halves_of_pairs_but_not_with_new_pairs(s
     for file in missing:
         file.rename(short.train / file.name)
     short.train = short.train.rename(tmp_path / "moved")
-    assert "Files are back in 2 row(s)" in short.run(1)
+    assert "missing are back in 2 rows" in short.run(1)
     for suffix in ".wav", ".txt":
         shutil.copy(short.train / f"own-0{suffix}", short.train / f"more{suffix}")
     assert "--train: was 28 utterances, is now 29" in short.run(1, status=2)

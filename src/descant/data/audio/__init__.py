@@ -14,6 +14,7 @@ from descant.data.audio.flaws import CANCELLING, UNFINISHED, Flaw, warn_once
 from descant.data.audio.mixing import Mixer
 from descant.data.codecs import AUDIO_SUFFIXES, AudioError, Stream, open_audio
 from descant.data.utterance import DOWNMIX, Utterance
+from descant.messages import counted
 
 __all__ = [
     "AUDIO_SUFFIXES",
@@ -146,7 +147,8 @@ def _mono_blocks(
     source, rate = utterance.source, stream.rate
     if utterance.channel >= stream.channels:
         raise AudioError(
-            f"{source} has {stream.channels} channel(s), so no channel {utterance.channel} (counting from 0)", _CORRECT
+            f"{source} has {counted(stream.channels, 'channel')}, so no channel {utterance.channel} (counting from 0)",
+            _CORRECT,
         )
     start, declared = (round(seconds * utterance.speed * rate) for seconds in (utterance.offset, utterance.duration))
     if start >= stream.frames:

@@ -1,10 +1,9 @@
 """Faults of a recording that reading makes up for, and that its owner should still hear of."""
 
-import logging
 from collections import defaultdict
 from typing import NamedTuple
 
-logger = logging.getLogger(__name__)
+from descant.repeats import is_counting, warn_of
 
 _NAMED_FILES = 10
 
@@ -17,20 +16,21 @@ class Flaw(NamedTuple):
 
 UNFINISHED = Flaw(
     "holds more audio than its header states, as if its recorder was interrupted; its real length is used",
-    "Check that the transcript covers it.",
+    "Check that the transcript covers all of the audio.",
 )
 CANCELLING = Flaw(
-    "has channels that cancel when they are mixed, being of opposite phase; one of them is used",
-    "To choose which, give the manifest a `channel` column.",
+    "has channels that cancel when they are mixed, as they have opposite phase; only one channel is used",
+    "To choose the channel, give the manifest a `channel` column.",
 )
 
-_named: defaultdict[Flaw, set[str]] = defaultdict(set)
+_seen: defaultdict[Flaw, set[int]] = defaultdict(set)
+"""Hashes, which take less memory than the paths of a whole corpus."""
 
 
 def warn_once(source: str, flaw: Flaw) -> None:
     """Training reads a file in every epoch, and a whole corpus may share a flaw."""
-    sources = _named[flaw]
-    if source not in sources and len(sources) < _NAMED_FILES:
-        sources.add(source)
-        more = " `descant data check` names any further ones." * (len(sources) == _NAMED_FILES)
-        logger.warning("%s %s. %s%s", source, flaw.cause, flaw.remedy, more)
+    seen = _seen[flaw]
+    if hash(source) not in seen and (is_counting() or len(seen) < _NAMED_FILES):
+        seen.add(hash(source))
+        more = " `descant data check` names any further ones." * (len(seen) == _NAMED_FILES and not is_counting())
+        warn_of(source, f"{source} {flaw.cause}. {flaw.remedy}{more}", flaw.cause)

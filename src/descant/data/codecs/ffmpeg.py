@@ -96,7 +96,7 @@ class Decoder:
                 return []
             raise
         if any(frame.rate != self.rate or frame.layout.nb_channels != self.channels for frame in frames):
-            raise ValueError("its sample rate or its channels change on the way")
+            raise ValueError("its sample rate or its channels change within the file")
         return frames
 
     def decode(self, packet: av.Packet) -> Iterator[np.ndarray]:

@@ -17,6 +17,7 @@ from descant.data.index.copies import at_own_speed, marked_speed
 from descant.data.readers import Manifest, ManifestError, chunks, read_entries
 from descant.data.utterance import Utterance
 from descant.errors import DescantError
+from descant.messages import counted
 
 __all__ = ["Index", "Utterance"]
 
@@ -250,7 +251,7 @@ def _build(manifest: Manifest, file: Path) -> Notes:
     warnings: list[str] = []
     notes = write_chunks(file, map(columns_of, chunks(_utterances(manifest, warnings), _CHUNK_ROWS)))
     under = f"; audio paths are relative to {manifest.root}" if manifest.root else ""
-    logger.info("Indexed %s utterances of %s%s.", f"{notes['rows']:,}", manifest.path, under)
+    logger.info("Indexed %s of %s%s.", counted(notes["rows"], "utterance"), manifest.path, under)
     _announced.update(manifest.remarks, warnings)
     return notes | {"inputs": manifest.inputs(), "remarks": manifest.remarks, "warnings": warnings[:_KEPT_WARNINGS]}
 

@@ -33,21 +33,22 @@ _VARIED_SLOTS = 4
 
 class BatchSettings(Settings):
     seconds: Annotated[float, Field(gt=0, le=1e6)] | Literal["auto"] = 1000.0
-    """Padded audio in one micro-batch, which must fit one device; "auto" finds what fits."""
+    """Seconds of audio in one micro-batch, padding included. It must fit on one device; `auto` finds a size that
+    fits."""
     tokens: int = Field(2000, ge=16, le=1_000_000)
-    """For a language model, in place of `seconds`: padded tokens in one micro-batch."""
+    """Tokens in one micro-batch of a language model, padding included. It replaces `batch.seconds`."""
     per_step: int = Field(4, ge=1, le=65536)
-    """Micro-batches in one step. Speed grows with the number of devices up to this."""
+    """Micro-batches in one optimiser step. More devices than this number do not make training faster."""
     max_shapes: int = Field(24, ge=1, le=256)
-    """The most distinct batch shapes. More mean less padding, and more warm-up."""
+    """Maximum number of distinct batch shapes. More shapes mean less padding, but a slower start."""
     min_duration: float = Field(0.1, ge=0)
     """Shorter utterances are excluded (seconds, before speed perturbation)."""
     max_duration: float = Field(20.0, gt=0)
     """Longer utterances are excluded (seconds, before speed perturbation)."""
     crop_seconds: float | None = Field(None, ge=0.1, le=600)
-    """Train on random crops of this length, from utterances however long. Not for recognisers."""
+    """Train on random crops of this many seconds, from utterances of any length. Not for recognisers."""
     shuffle: bool = True
-    """Whether each epoch mixes companions and step order; otherwise it goes from short to long."""
+    """Make new batches in a random order in each epoch. If false, an epoch goes from short to long utterances."""
 
     @model_validator(mode="after")
     def _check_range(self) -> Self:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from descant.data.audio import AUDIO_SUFFIXES
 from descant.data.readers.entries import ManifestError, Place
 from descant.data.readers.lines import Line, checked
+from descant.messages import counted
 from descant.textfiles import split_cells
 
 MAX_LINES_IN_A_ROW = 100
@@ -37,7 +38,7 @@ def rows(
             yield fault
         elif any(cell.strip() for cell in cells[width:]):
             remedy = f"Put cells that hold {separator!r} between quotation marks, numbers too."
-            yield ManifestError(place, f"the row has {len(cells)} cells, but the header has {width}", remedy)
+            yield ManifestError(place, f"the row has {counted(len(cells), 'cell')}, but the header has {width}", remedy)
         else:
             yield place, cells[:width] + [""] * (width - len(cells))
 

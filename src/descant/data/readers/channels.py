@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from descant.data.readers.entries import Entry, ManifestError, excerpt
 from descant.data.utterance import DOWNMIX
+from descant.messages import counted
 
 _NAMED = {
     **{letter: place for place, letter in enumerate("abcdefgh")},
@@ -51,7 +52,7 @@ class ChannelNames:
         self._first_number = int(not has_zero and any(number == count for number, count in numbered))
         if not has_zero:
             cause = f"no row names channel 0; the numbers are taken to count from {self._first_number}"
-            remedy = 'Letters, or "left" and "right", leave no doubt.'
+            remedy = 'To be unambiguous, write letters, or "left" and "right".'
             self.warnings.append(ManifestError(named[0][0].place, cause, remedy, is_warning=True))
 
     def _with_channel(self, entry: Entry, count: int) -> Entry | ManifestError:
@@ -60,7 +61,9 @@ class ChannelNames:
         if entry.channel == str(list(range(count))):  # Lhotse lists them all so.
             channel = DOWNMIX
         if channel is None:
-            cause = f"the channel {excerpt(entry.channel)} is not understood, and the file has {count} channels"
+            cause = (
+                f"the channel {excerpt(entry.channel)} is not understood, and the file has {counted(count, 'channel')}"
+            )
         elif channel >= count or (number is not None and channel < 0):
             cause = f"there is no channel {excerpt(entry.channel)}: the file has {count}, counted from {first}"
         else:

@@ -11,6 +11,7 @@ from descant.data.readers.lines import Line, checked
 from descant.data.readers.manifest import Manifest
 from descant.data.readers.sample import Sample
 from descant.data.utterance import Utterance
+from descant.messages import counted
 
 NAME = "fairseq .tsv lists, with .wrd or .ltr"
 
@@ -26,7 +27,7 @@ def read(manifest: Manifest, sample: Sample) -> Iterator[Entry | ManifestError]:
     labels = next(filter(manifest.watch, map(sample.path.with_suffix, (".wrd", ".ltr"))), None)
     if labels is None:
         cause = f"there is no {sample.path.stem}.wrd or .ltr beside it, so there are no transcripts"
-        yield ManifestError(Place(sample.path), cause, "A recogniser needs one.", is_warning=True)
+        yield ManifestError(Place(sample.path), cause, "A recogniser needs such a file.", is_warning=True)
     texts = _texts(manifest, labels, sample.path) if labels else itertools.repeat("")
     for row, text in zip(rows, texts, strict=False):
         try:
@@ -42,7 +43,7 @@ def _texts(manifest: Manifest, labels: Path, listing: Path) -> Iterator[str]:
     for place, line in manifest.raw_lines(labels):
         lines, last_filled = place.line, place.line if line.strip() else last_filled
     if not last_filled <= files <= lines:
-        cause = f"it has {lines} line(s), but {listing.name} lists {files} file(s)"
+        cause = f"it has {counted(lines, 'line')}, but {listing.name} lists {counted(files, 'file')}"
         raise ManifestError(Place(labels), cause, "Give each file one line, in the same order.")
     for place, line in manifest.raw_lines(labels):
         if isinstance(fault := checked(place, line), ManifestError):

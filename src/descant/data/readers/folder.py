@@ -12,7 +12,7 @@ from descant.data.readers.timed import TimedFolder
 from descant.data.readers.transcript_lists import listed_texts
 from descant.data.readers.tree import Listing, walk
 from descant.data.utterance import Utterance
-from descant.messages import list_some
+from descant.messages import counted, list_some
 
 NAME = "folders of audio with .txt files or one label.txt (also LibriSpeech, VoxCeleb, TIMIT, AISHELL and KsponSpeech)"
 
@@ -73,10 +73,10 @@ def read(manifest: Manifest, sample: Sample) -> Iterator[Entry | ManifestError]:
 
 
 def _ignoring(root: Path, timed: list[str], has_text: bool) -> ManifestError:
-    reason = "the folder has other transcripts" if has_text else "too few recordings have one beside them"
-    cause = f"{len(timed)} file(s) of timed text are ignored, as {reason}: {list_some(timed, 3)}"
+    reason = "the folder has other transcripts" if has_text else "too few recordings have timed text beside them"
+    cause = f"{counted(len(timed), 'file')} of timed text ignored, as {reason}: {list_some(timed, 3)}"
     remedy = (
-        "To use them, put them and their recordings side by side in a folder of their own, "
+        "To use these files, put them and their recordings side by side in a folder of their own, "
         "under the same names: talk.mp4 for talk.srt."
     )
     return ManifestError(Place(root), cause, remedy, is_warning=True)
@@ -85,10 +85,16 @@ def _ignoring(root: Path, timed: list[str], has_text: bool) -> ManifestError:
 def _doubts(root: Path, untranscribed: list[str]) -> Iterator[tuple[str, str]]:
     """Causes and remedies, for a folder with transcripts."""
     if untranscribed:
-        cause = f"{len(untranscribed)} recording(s) have no transcript, and are not used: {list_some(untranscribed, 3)}"
-        yield cause, "Put a .txt file of the same name beside each, or add each to the folder's list."
+        cause = (
+            f"{counted(len(untranscribed), 'recording has', 'recordings have')} no transcript, and cannot be used: "
+            f"{list_some(untranscribed, 3)}"
+        )
+        yield (
+            cause,
+            "Put a .txt file of the same name beside each recording, or add the recordings to the folder's list.",
+        )
     if any(root.glob(f"{_KSPON}0?")):
-        yield "KsponSpeech's numbered folders hold its dev set too", "Give train.trn to leave that out."
+        yield "KsponSpeech's numbered folders hold its dev set too", "Give train.trn to leave the dev set out."
 
 
 def _hints(root: Path, listings: list[Listing], stray_texts: set[str]) -> Iterator[tuple[str, str]]:

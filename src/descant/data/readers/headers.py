@@ -14,6 +14,7 @@ from descant.data.pool import Pool
 from descant.data.readers.channels import ChannelNames
 from descant.data.readers.entries import TO_THE_END, Entry, ManifestError, Place, chunks
 from descant.data.readers.manifest import Manifest
+from descant.messages import counted
 
 _THREADS = 4
 _FILES_AT_ONCE = 32
@@ -65,7 +66,9 @@ class Completer:
         yield from self._warnings.values()
         yield from self._channel_names.warnings
         if self._clips:
-            self._manifest.remark(f"{self._clips} file(s) are as long as their segment, so they are read whole")
+            self._manifest.remark(
+                f"{counted(self._clips, 'file is', 'files are')} as long as the segment, and read whole"
+            )
 
     def _warn(self, kind: str, place: Place, cause: str, remedy: str) -> None:
         self._warnings.setdefault(kind, ManifestError(place, cause, remedy, is_warning=True))
@@ -84,7 +87,7 @@ class Completer:
             else:
                 continue
             remedy = (
-                'Each runs to the end of its file. For segments, name the columns of times "start" and "end". '
+                'Each such row runs to the end of its file. For segments, name the columns of times "start" and "end". '
                 'For the sides of a call, name that column "channel".'
             )
             self._warn("overlap", entry.place, cause, remedy)
@@ -98,7 +101,7 @@ class Completer:
         for unit, per_second in (("milliseconds", 1000), ("samples", header.rate)):
             if end / per_second <= header.seconds + _CLIP_TOLERANCE_SECONDS:
                 cause = f"the times look like {unit}: this row ends at {end:g}, its file at {header.seconds:.3f} s"
-                remedy = f"Divide them by {per_second:g}, which gives seconds."
+                remedy = f"Divide the times by {per_second:g} to get seconds."
                 self._warn("unit", entry.place, cause, remedy)
                 return
 

@@ -14,6 +14,7 @@ from descant.data.readers.manifest import Manifest
 from descant.data.readers.pipes import Source
 from descant.data.readers.sample import Sample
 from descant.data.utterance import DOWNMIX, Utterance
+from descant.messages import counted
 
 NAME = "Kaldi data directories (with wav.scp)"
 
@@ -48,7 +49,9 @@ def read(manifest: Manifest, sample: Sample) -> Iterator[Entry | ManifestError]:
         if not listed:
             raise ManifestError(Place(listing), "the file is empty", "List at least one utterance.")
         if "text" in tables and (unused := len(tables["text"]) - listed) > 0:
-            cause = f"{unused} transcript(s) have no line in {listing.name}, and are not used"
+            cause = (
+                f"{counted(unused, 'transcript has', 'transcripts have')} no line in {listing.name}, and cannot be used"
+            )
             yield ManifestError(Place(folder / "text"), cause, "Add their audio, or remove them.", is_warning=True)
 
 
@@ -109,7 +112,8 @@ def _segment(place: Place, rest: str) -> tuple[str, float, float, str]:
     fields = _SEPARATOR.split(rest)
     if len(fields) not in (3, 4):
         raise ManifestError(
-            place, f"expected the fields `utterance recording start end [channel]`, found {len(fields) + 1} fields"
+            place,
+            f"expected the fields `utterance recording start end [channel]`, found {counted(len(fields) + 1, 'field')}",
         )
     start, channel = _seconds(place, "start", fields[1]), "".join(fields[3:])
     if re.fullmatch(r"-1(\.0*)?", fields[2]):

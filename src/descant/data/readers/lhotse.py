@@ -14,6 +14,7 @@ from descant.data.readers.lookup import Lookup
 from descant.data.readers.manifest import Manifest
 from descant.data.readers.records import Record, parse_each, parse_records, read_records
 from descant.data.readers.sample import Sample
+from descant.messages import counted
 
 NAME = "Lhotse cuts, Shar folders, or recordings with supervisions"
 
@@ -140,8 +141,10 @@ def _read_cuts(manifest: Manifest, files: list[Path]) -> Iterator[Entry | Manife
             are_placed = placed.add([name for _, name in chunk])
             yield from (entry for (entry, _), is_placed in zip(chunk, are_placed, strict=True) if not is_placed)
     if unsupervised and supervised:
-        cause = f"{unsupervised} cut(s) have no supervision, and are not used"
-        yield ManifestError(Place(manifest.path), cause, "Supervise or remove them.", is_warning=True)
+        cause = f"{counted(unsupervised, 'cut has', 'cuts have')} no supervision, and cannot be used"
+        yield ManifestError(
+            Place(manifest.path), cause, "Give each cut a supervision, or remove the cut.", is_warning=True
+        )
     elif unsupervised:  # Noise and room responses come like this.
         yield from (entry for entry in parse_records(records(), parse_whole) if entry.place not in faults)
 

@@ -11,6 +11,7 @@ from descant.data.readers.manifest import Manifest
 from descant.data.readers.records import Record, parse_records
 from descant.data.readers.rows import RowReader, spellings_of
 from descant.data.readers.sample import Sample
+from descant.messages import counted
 
 NAME = "LJSpeech lists (clip|text|normalised text)"
 
@@ -35,7 +36,7 @@ def read(manifest: Manifest, sample: Sample) -> Iterator[Entry | ManifestError]:
     def record(place: Place, line: str) -> Record | ManifestError:
         cells = _cells(line)
         if len(cells) < 2 or any(cells[len(names) :]):
-            return ManifestError(place, f"expected {'|'.join(names)}, found {len(cells)} cell(s)")
+            return ManifestError(place, f"expected {'|'.join(names)}, found {counted(len(cells), 'cell')}")
         fields = dict(zip(names, cells + [""] * len(names), strict=False))
         return Record(fields | {"text": fields["text"] or fields.get("raw text", "")}, place)
 
@@ -59,7 +60,7 @@ def _column_names(sample: Sample) -> tuple[str, ...]:
         second, third = (_could_be_speakers(column) for column in zip(*pairs, strict=True))
         if second != third:
             return ("path", "speaker", "text") if second else ("path", "text", "speaker")
-    cause = f"there is no telling which column holds the transcript, as in {excerpt(sample.first_line)}"
+    cause = f"it is unclear which column holds the transcript, as in {excerpt(sample.first_line)}"
     raise ManifestError(sample.lines[0][0], cause, "Add a first line that names the columns, as `path|speaker|text`.")
 
 

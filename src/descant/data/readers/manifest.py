@@ -12,6 +12,7 @@ from descant.data.audio import AUDIO_SUFFIXES, AudioError
 from descant.data.readers.entries import ManifestError, Place, excerpt
 from descant.data.readers.lines import Line, checked, from_cp949, raw_lines
 from descant.data.readers.store import Store
+from descant.messages import counted
 
 logger = logging.getLogger(__name__)
 
@@ -149,9 +150,9 @@ class Manifest:
             cause = f"over {MAX_UNREADABLE_HEADERS} files without a declared duration are unreadable: {first.problem}"
             raise ManifestError(Place(self.path), cause, first.remedy)
         logger.warning(
-            "%s: %d file(s) have no declared duration and cannot be read; the first: %s. %s",
+            "%s: %s no declared duration and cannot be read; the first: %s. %s",
             self.path,
-            len(self._unreadable),
+            counted(len(self._unreadable), "file has", "files have"),
             first.problem,
             first.remedy,
         )

@@ -53,7 +53,8 @@ def parse_command(command: str, place: Place) -> Source:
         raise ManifestError(
             place,
             f"the command {excerpt(command)} is not one that can be read without running it",
-            "Commands in data files are never run unasked: if you trust this one, add --run-pipes. Understood are "
+            "Commands in data files are not run by default. If you trust this command, add --run-pipes. These forms "
+            "are read without being run: "
             "`flac -c -d -s F |`, `sox F -t wav [-r N] - [remix C] [speed X] [vol X] |` and `ffmpeg -i F -f wav - |`.",
         ) from None
 

@@ -78,7 +78,9 @@ def account_for_columns(
     manifest.remark(f"columns used: {', '.join(used)}; ignored: {list_some(ignored) or 'none'}")
     if ignored and "text" not in columns and "text file" not in columns:
         cause = f"no column holds a transcript; ignored: {excerpt(', '.join(ignored))}"
-        yield ManifestError(place, cause, 'If one of them does, name it "text".', is_warning=True)
+        yield ManifestError(
+            place, cause, 'If one of these columns holds the transcript, name it "text".', is_warning=True
+        )
 
 
 class RowReader:

@@ -9,7 +9,7 @@ from descant.data.readers import splits
 from descant.data.readers.entries import Entry, ManifestError, Place
 from descant.data.readers.manifest import Manifest
 from descant.data.readers.unsupported import METADATA, manifests_in
-from descant.messages import list_some
+from descant.messages import counted, list_some
 
 _UNSCORED_MARK = "ignore_time_segment_in_scoring"
 _UNSCORED = re.compile(rf"\s*(<[^<>]*>)?\W*{_UNSCORED_MARK.replace('_', '[_ ]')}\W*", re.IGNORECASE)
@@ -28,8 +28,8 @@ def without_unscored(entries: Iterable[Entry | ManifestError], file: Path) -> En
         else:
             yield entry
     if count:
-        cause = f"{count} segment(s) marked {_UNSCORED_MARK} are left out"
-        yield ManifestError(Place(file), cause, "To use one, give it its transcript.", is_warning=True)
+        cause = f"{counted(count, 'segment')} marked {_UNSCORED_MARK} left out"
+        yield ManifestError(Place(file), cause, "To use such a segment, give it a transcript.", is_warning=True)
 
 
 def shared_metadata(manifest: Manifest, part: Path) -> Path | None:
@@ -71,7 +71,7 @@ def _without_held_out(read: Callable[[], Entries], file: Path) -> Entries:
         else:
             yield entry
     if left_out:
-        cause = f"{left_out.total()} row(s) left out as dev or test data: {list_some(list(left_out), 8)}"
+        cause = f"{counted(left_out.total(), 'row')} left out as dev or test data: {list_some(list(left_out), 8)}"
         remedy = "To use such a part, give its own folder, or a manifest of its rows."
         yield ManifestError(Place(file), cause, remedy, is_warning=True)
 

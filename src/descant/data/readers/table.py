@@ -62,10 +62,11 @@ def _header_faults(header: _Header, sample: Sample) -> Iterator[ManifestError]:
     for column in columns_among(header.names).values():
         if counts[column.name.casefold()] > 1:
             raise ManifestError(header.place, f"two columns are named {excerpt(column.name)}", "Rename or remove one.")
-    for place, line in sample.lines:
-        if place.line < header.place.line and cells.AUDIO_FILE.search(line):
-            cause = f"the line names an audio file, but lies above the header (line {header.place.line})"
-            yield ManifestError(place, cause, "If it is a row, move the header to the top.", is_warning=True)
+    above = [place for place, line in sample.lines if place.line < header.place.line and cells.AUDIO_FILE.search(line)]
+    if above:
+        more = f", and so {'does' if len(above) == 2 else 'do'} {len(above) - 1} more" * (len(above) > 1)
+        cause = f"the line names an audio file, but lies above the header (line {header.place.line}){more}"
+        yield ManifestError(above[0], cause, "If it is a row, move the header to the top.", is_warning=True)
 
 
 def _records(manifest: Manifest, header: _Header, sample: Sample) -> Iterator[Record | ManifestError]:

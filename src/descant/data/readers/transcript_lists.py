@@ -47,7 +47,7 @@ def listed_texts(manifest: Manifest, root: Path, listings: list[Listing]) -> dic
     files = [file for file in candidates if not file.suffix or TRANSCRIPT_LIST.fullmatch(file.name)]
     if tables := [file for file in files if _holds_facts(manifest, file)]:
         names = list_some([os.path.relpath(file, root) for file in tables], 3)
-        manifest.remark(f"{names} ignored, as there is no telling which column holds a transcript")
+        manifest.remark(f"{names} ignored, as it is unclear which column holds a transcript")
         files = sorted(set(files) - set(tables))
     files = files or [file for file in candidates if _holds_sentences(manifest, file, by_stem)]
     found: dict[Path, tuple[int, Place, str]] = {}
@@ -110,7 +110,7 @@ def _transcripts(manifest: Manifest, file: Path, by_stem: _ByStem) -> Iterator[t
         cells = [cell.strip() for cell in _CELL_END.split(text)]
         cells = [cell for cell in cells if cell and (cell != recording.parent.name or len(cells) == 1)]
         if len(set(cells)) > 1:
-            cause = f"there is no telling which column holds the transcript of {excerpt(key)}"
+            cause = f"it is unclear which column holds the transcript of {excerpt(key)}"
             raise ManifestError(place, cause, "Add a first line that names the columns, and give this file itself.")
         yield place, recording, cells[0] if cells else ""
 

@@ -11,6 +11,7 @@ from descant.data.audio import AUDIO_SUFFIXES
 from descant.data.readers import splits
 from descant.data.readers.entries import ManifestError, Place
 from descant.data.readers.manifest import Manifest
+from descant.messages import counted
 from descant.textfiles import is_unicode
 
 TIMED_SUFFIXES = (".eaf", ".textgrid", ".vtt", ".srt")
@@ -56,12 +57,14 @@ def walk(manifest: Manifest, root: Path) -> Iterator[Listing | ManifestError]:
         pending += [folder / name for name in reversed(folders) if name not in left_out]
         twins += _sort_into(listing, files)
         if not is_unicode(str(folder) + "".join(listing.audio)):
-            yield ManifestError(Place(folder), "a name in this folder is not UTF-8", "Rename it, as convmv does.")
+            yield ManifestError(
+                Place(folder), "a name in this folder is not UTF-8", "Rename it in UTF-8, for example with convmv."
+            )
         elif listing.audio or listing.texts or listing.timed:
             yield listing
     if twins:
-        cause = f"{twins} recording(s) are there in two formats, and are used once"
-        yield ManifestError(Place(root), cause, "If they differ, give them different names.", is_warning=True)
+        cause = f"{counted(twins, 'recording is', 'recordings are')} there in two formats, and used once"
+        yield ManifestError(Place(root), cause, "If the two files differ, give them different names.", is_warning=True)
 
 
 def _names(folder: Path) -> tuple[list[str], list[str]]:

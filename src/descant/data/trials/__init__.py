@@ -51,8 +51,10 @@ def find_trials(path: Path, utterances: Sequence[Utterance], leave_out_missing: 
     missing = [repr(name) for name in listed.names if name not in members]
     if missing and not leave_out_missing:
         raise DescantError(
-            f"{path} names {len(missing)} recordings that the manifest does not hold: {list_some(missing, 5)}.",
-            "Name each by its id, by the end of its path, or by its speaker, and give the manifest that holds them.",
+            f"{path} names {counted(len(missing), 'recording')} that the manifest does not hold: "
+            f"{list_some(missing, 5)}.",
+            "Name each recording by its id, by the end of its path, or by its speaker, and give the manifest that "
+            "holds them.",
         )
     found = np.array([name in members for name in listed.names])
     kept, names = found[listed.pairs].all(1), [name for name in listed.names if name in members]
@@ -99,7 +101,9 @@ def _enrol(names: set[str], utterances: Sequence[Utterance], tested: set[int | N
         if utterance.speaker in names:
             spoken[utterance.speaker].append(row)
     if leaking := [repr(name) for name, rows in spoken.items() if tested.issuperset(rows)]:
-        logger.warning("%s can only be enrolled with test recordings, which flatters the EER.", list_some(leaking, 5))
+        logger.warning(
+            "%s can only be enrolled with test recordings, so the EER will be too low.", list_some(leaking, 5)
+        )
     return {name: [row for row in rows if row not in tested] or rows for name, rows in spoken.items()}
 
 
@@ -109,8 +113,9 @@ def draw_trials(utterances: Sequence[Utterance]) -> Trials:
     if names[0] == "" or not 1 < len(names) < len(utterances):
         found = "some have no speaker" if names[0] == "" else f"they have {counted(len(names), 'speaker')}"
         raise DescantError(
-            f"Trials cannot be drawn from these {len(utterances)} utterances: {found}.",
-            "Give each a speaker, with two speakers or more and one who speaks twice; or give --trials.",
+            f"Trials cannot be drawn from {counted(len(utterances), 'utterance')}: {found}.",
+            "Give each utterance a speaker. Trials need two speakers or more, and a speaker with two utterances. Or "
+            "give --trials.",
         )
     count = len(utterances)
     pairs = np.stack(np.triu_indices(count, 1), 1) if count * (count - 1) <= 2 * MAX_DRAWN else _sample(speakers)

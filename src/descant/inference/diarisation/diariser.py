@@ -21,6 +21,8 @@ from descant.inference.diarisation.windows import cut_windows, embed_windows, jo
 from descant.inference.identification import Identifier
 from descant.inference.loaded import BLOCK_SECONDS, Audio, LoadedModel
 from descant.inference.voices import Voices
+from descant.messages import counted, format_duration
+from descant.repeats import warn_of
 from descant.scoring.similarity import unit
 from descant.tasks.abilities import Embeds
 from descant.transcripts.rttm import as_field
@@ -43,7 +45,7 @@ class Diariser:
         if speakers is not None and not (isinstance(speakers, Integral) and 1 <= speakers <= MOST_SPEAKERS):
             raise DescantError(
                 f"Cannot split a recording among {speakers!r} speakers.",
-                f"Give a whole number from 1 to {MOST_SPEAKERS}, or leave it out to have it found.",
+                f"Give a whole number from 1 to {MOST_SPEAKERS}, or leave it out to have the number estimated.",
             )
         if threshold is not None and voices is None:
             logger.warning("The threshold has no effect: it is for naming enrolled voices, and none are given.")
@@ -69,7 +71,8 @@ class Diariser:
     ) -> Diarisation:
         if seconds > MAX_HOURS * 3600:
             raise AudioError(
-                f"{name} lasts {seconds / 3600:.1f} hours, and at most {MAX_HOURS} are diarised.", "Cut it into parts."
+                f"{name} lasts {format_duration(seconds)}, and at most {MAX_HOURS} hours are diarised.",
+                "Cut it into parts.",
             )
         windows = cut_windows(speech.find_speech(blocks_at(speech.RATE)))
         windows, embeddings = embed_windows(self._model, blocks_at(self._model.sample_rate), windows)
@@ -78,7 +81,9 @@ class Diariser:
         labels = cluster(embeddings, windows, self._speakers)
         names = self._names(embeddings, labels)
         if self._speakers and len(names) < self._speakers:
-            logger.warning("%s has too little speech for %d speakers; it gets %d.", name, self._speakers, len(names))
+            warn_of(
+                name, f"{name} has too little speech for {counted(self._speakers, 'speaker')}; it gets {len(names)}."
+            )
         turns = join_windows(windows, [names[label] for label in labels.tolist()], seconds)
         return Diarisation([_on_the_clock(turn, delay) for turn in turns])
 

@@ -32,7 +32,7 @@ class Filters:
             raise DescantError(
                 f"--min-words-per-second is {self.min_words_per_second}, "
                 f"and --max-words-per-second is {self.max_words_per_second}.",
-                "Give 0 or more for the first, and a greater number for the second.",
+                "Give a minimum of 0 or more, and a maximum above the minimum.",
             )
         if not (isinstance(self.max_repeats, int) and 0 <= self.max_repeats <= 1000):
             raise DescantError(f"--max-repeats is {self.max_repeats}.", "Give 1 to 1000, or 0 for no limit.")

@@ -31,7 +31,8 @@ from descant.inference.labelling.parts import Part, into_parts, key_of
 from descant.inference.labelling.progress import SUFFIX, Labelled, Progress, open_progress, progress_file
 from descant.inference.loaded import LoadedModel
 from descant.inference.prediction import READERS, release_freed_memory
-from descant.messages import list_some
+from descant.messages import counted, format_duration, list_some
+from descant.repeats import counting_repeats, warn_of
 
 logger = logging.getLogger(__name__)
 
@@ -49,12 +50,13 @@ def label(arguments: dict[str, Any], group: Group, watchdog: Watchdog) -> dict[s
         model.use_int8()
     labeller = Labeller(model, arguments["max_seconds"])
     with ExitStack() as held:
+        held.enter_context(counting_repeats())
         leader = None
         if group.leads:
             _announce_devices(group)
             leader = _Leader(arguments, labeller.identity(), held)
         if not _work(labeller, group, leader):
-            logger.info("Paused. Repeat the command to go on, on any number of devices.")
+            logger.info("Paused. Repeat the command to resume, on any number of devices.")
             return None
         return leader.finish() if leader else None
 
@@ -83,8 +85,17 @@ def _work(labeller: Labeller, group: Group, leader: "_Leader | None") -> bool:
 def _announce_devices(group: Group) -> None:
     cores = len(own_cores())
     has_idle_cores = not group.card and group.local_size < cores
-    hint = f" Each uses one core; --cpu-procs {cores} uses all, if the memory allows." if has_idle_cores else ""
-    logger.info("Labelling with %d process(es) on %s.%s", group.size, "GPUs" if group.card else "the CPU", hint)
+    hint = (
+        f" Each process uses one core; --cpu-procs {cores} uses all cores, if the memory allows."
+        if has_idle_cores
+        else ""
+    )
+    logger.info(
+        "Labelling with %s on %s.%s",
+        counted(group.size, "process", "processes"),
+        "GPUs" if group.card else "the CPU",
+        hint,
+    )
 
 
 class _Leader:
@@ -103,7 +114,9 @@ class _Leader:
             open_progress(progress_file(self._out) or _in_cache(identity), identity)
         )
         if self._progress.done:
-            logger.info("Resuming: %s holds %d finished part(s).", self._progress.path, len(self._progress.done))
+            logger.info(
+                "Resuming: %s holds %s.", self._progress.path, counted(len(self._progress.done), "finished part")
+            )
         self._pending = held.enter_context(closing(self._pending_parts()))
         self._keys: list[str] = []
         self._failures: dict[str, None] = {}
@@ -122,12 +135,15 @@ class _Leader:
         if time.monotonic() - self._reported_at > REPORT_SECONDS:
             self._reported_at = time.monotonic()
             place = f"{self._begun:,} of {len(self._inputs):,}"
-            logger.info("Transcribed %.1f minutes; reading recording %s.", self._seconds / 60, place)
+            logger.info("Transcribed %s; reading recording %s.", format_duration(self._seconds), place)
 
     def finish(self) -> dict[str, Any]:
         pulse.beat(f"writing {self._out}")
         if self._repeated:
-            logger.info("%d recording(s) were given more than once, and are labelled once.", self._repeated)
+            logger.info(
+                "%s given more than once, and labelled once.",
+                counted(self._repeated, "recording was", "recordings were"),
+            )
         lines = (line for key in self._keys for line in self._progress[key].lines)
         counts = deliver(lines, Filters(**self._arguments["filters"]), self._out)
         dropped = ", ".join(f"{count:,} for {reason}" for reason, count in counts["dropped"].items())
@@ -142,7 +158,7 @@ class _Leader:
                 self._progress.path.unlink(missing_ok=True)
         if not counts["kept"]:
             raise DescantError(f"No recording can be read, so {self._out} is not written.", "See the warnings above.")
-        kept = f"{counts['kept']:,} model-labelled piece(s), {counts['seconds'] / 60:.1f} minutes"
+        kept = f"{counted(counts['kept'], 'model-labelled piece')}, {format_duration(counts['seconds'])}"
         logger.info("Wrote %s, to %s.\nDropped: %s.", kept, self._out, dropped)
         return counts | {"unreadable": list(self._failures)}
 
@@ -165,7 +181,7 @@ class _Leader:
     def _note(self, failure: str) -> None:
         if failure not in self._failures:
             self._failures[failure] = None
-            logger.warning("%s", failure)
+            warn_of(failure.partition(" ")[0].rstrip(":"), failure)
 
 
 def _in_cache(identity: dict[str, Any]) -> Path:

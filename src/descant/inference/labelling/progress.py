@@ -74,7 +74,7 @@ class Progress:
         check_format(header["format"], FORMAT, self.path)
         if self._file.tell() < self.path.stat().st_size and (changes := differences(header["identity"], identity)):
             raise DescantError(
-                f"{self.path} holds work that was done in another way:\n" + "\n".join(changes.values()),
+                f"{self.path} holds work that was done with other settings:\n" + "\n".join(changes.values()),
                 "Repeat the earlier command to finish it, choose another --out, or delete that file to start again.",
             )
 

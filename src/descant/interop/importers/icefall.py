@@ -12,6 +12,7 @@ from descant.errors import DescantError
 from descant.interop.importers.base import Converted, Source
 from descant.interop.importers.icefall_older import OlderSizes, is_older, translated
 from descant.interop.importers.icefall_sizes import Sizes
+from descant.messages import counted
 from descant.text.tokenizer import PlaceholderTokenizer, Tokenizer, import_tokenizer
 
 logger = logging.getLogger(__name__)
@@ -74,7 +75,7 @@ def _tokenizer(tokens: Path | None, vocab_size: int) -> Tokenizer:
     tokenizer = import_tokenizer(tokens)
     if len(tokenizer) != vocab_size:
         raise DescantError(
-            f"{tokens} has {len(tokenizer)} tokens, but the checkpoint was trained with {vocab_size}.",
+            f"{tokens} has {counted(len(tokenizer), 'token')}, but the checkpoint was trained with {vocab_size}.",
             f"Give the tokens.txt or bpe.model that came with it, often in data/lang_bpe_{vocab_size}.",
         )
     tokenizer.warn_of_guessed_splits()

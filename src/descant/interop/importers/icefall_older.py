@@ -28,7 +28,7 @@ def translated(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Without the Balancers' counts of steps, and with the pointwise convolutions as matrices."""
     if any(name.startswith("lconv.") for name in tensors):
         raise DescantError(
-            "This checkpoint is of icefall's recipe that skips blank frames, whose transducer hears another signal.",
+            "This checkpoint is of icefall's recipe that skips blank frames, whose transducer gets a different input.",
             "Import a model from pruned_transducer_stateless7, or from its _ctc, _bbpe or _streaming recipe.",
         )
     own = {
@@ -78,7 +78,7 @@ class OlderSizes(StackSizes):
             raise DescantError(
                 "This is icefall's older Zipformer, and the file does not say whether it was trained for streaming.",
                 "Add model.causal=true if its recipe has `streaming` in its name, or else model.causal=false. "
-                "The wrong one gives wrong text.",
+                "The wrong value gives wrong text.",
             )
         if stated not in (None, recorded):
             raise DescantError(

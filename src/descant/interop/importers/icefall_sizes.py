@@ -142,7 +142,7 @@ class Sizes(StackSizes):
         if guessed and any(set(widths[name]) != {width} for name, width in PUBLISHED_HEAD_DIMS.items()):
             logger.warning(
                 "The file does not say how many attention heads it has, and its sizes are not the published ones. "
-                "Assuming model.heads=%s; if icefall's --num-heads was another, import again with that.",
+                "Assuming model.heads=%s; if icefall's --num-heads was different, import again with that value.",
                 str(heads).replace(" ", ""),
             )
         return {"heads": heads, **widths}

@@ -16,7 +16,7 @@ from descant.interop.importers import hub
 from descant.interop.importers.base import Converted, Importer, Source
 from descant.interop.importers.pickles import read_checkpoint
 from descant.interop.importers.table import IMPORTERS
-from descant.messages import list_some
+from descant.messages import counted, list_some
 from descant.settings import flatten, unused_settings, validate
 from descant.storage.fit import Fit
 from descant.storage.kinds import IMPORTED_MODEL
@@ -104,10 +104,11 @@ def _load(network: torch.nn.Module, converted: Converted, name_of_network: str) 
     ).require(f"The checkpoint does not fit {name_of_network}:", converted.remedy)
     network.load_state_dict({name: converted.tensors[name] for name in fit.shared}, strict=False)
     for part, count in Counter(map(_part, [*fit.surplus, *converted.left_out])).items():
-        logger.warning("Left out %s (%d tensors), which the imported model does not use.", part, count)
+        logger.warning("Left out %s (%s), which the imported model does not use.", part, counted(count, "tensor"))
     if afresh := dict.fromkeys(_part(name) for name in fit.missing if wanted[name].numel()):
         logger.warning(
-            "The checkpoint lacks %s, which only training reads; fine-tuning starts them afresh.", ", ".join(afresh)
+            "The checkpoint lacks %s, which only training uses; fine-tuning starts these parts from random weights.",
+            ", ".join(afresh),
         )
 
 

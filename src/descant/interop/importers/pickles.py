@@ -157,7 +157,7 @@ def _read_archive(archive: zipfile.ZipFile, path: Path) -> Any:
             "Give the checkpoint that it was exported from, such as pretrained.pt or epoch-N.pt.",
         )
     if f"{folder}/data.pkl" not in names:
-        raise DescantError(f"{path} is a zip archive, but no checkpoint.", "Unpack it, and give the file inside.")
+        raise DescantError(f"{path} is a zip archive, but not a checkpoint.", "Unpack it, and give the file inside.")
     if f"{folder}/byteorder" in names and archive.read(f"{folder}/byteorder") != b"little":
         raise DescantError(f"{path} was saved on a big-endian machine.", "Save it there as safetensors.")
     with archive.open(f"{folder}/data.pkl") as pickled:

@@ -136,7 +136,7 @@ def _language(generation: Mapping[str, Any], vocabulary: Vocabulary) -> str:
     if (code := language_code(stated)) in vocabulary.languages:
         return code
     logger.warning(
-        "The model was saved for the language %r, which is none that its tokenizer lists. The language is detected for "
+        "The model was saved for the language %r, which its tokenizer does not list. The language is detected for "
         "each utterance, unless model.whisper.language or --language gives its code.",
         stated[:40],
     )

@@ -14,7 +14,7 @@ from descant.text.units import SPECIAL_PIECES
 
 _ENGLISH_ONLY_SIZE = 51864
 _LANGUAGE = re.compile(r"<\|([a-z]{2,3})\|>")
-_REMEDY = "Give the tokenizer.json of the model that it was fine-tuned from as --tokens, or copy that into its folder."
+_REMEDY = "Give the base model's tokenizer.json as --tokens, or copy that file into this model's folder."
 
 
 class Vocabulary:

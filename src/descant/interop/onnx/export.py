@@ -25,6 +25,7 @@ from descant.interop.onnx.recognisers import recogniser_graphs
 from descant.interop.onnx.speakers import is_exact_in_sherpa, speaker_graphs
 from descant.interop.onnx.whisper import WhisperExport
 from descant.interop.onnx.zipformer import closing_silence, streams
+from descant.messages import counted
 from descant.tasks.language_model import LanguageModel
 from descant.tasks.recognition import Recognition
 from descant.tasks.speaker import Speaker
@@ -151,7 +152,9 @@ def _judge(
             if name not in map(probe_name, PROBE_SECONDS):  # What a model makes of those is a guess anyway.
                 logger.warning("%s", problem)
     worst = max(result.error for result in results.values())
-    logger.info("Checked %s on %d recordings: the relative error is at most %.2g.", files, len(results), worst)
+    logger.info(
+        "Checked %s on %s: the relative error is at most %.2g.", files, counted(len(results), "recording"), worst
+    )
 
 
 def _how_to_run(task: Recognition, head: HeadExport) -> str:

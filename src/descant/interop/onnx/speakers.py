@@ -44,7 +44,7 @@ def speaker_graphs(task: Speaker) -> dict[str, Graph]:
     if isinstance(fbank, Fbank):
         if bins != SHERPA_BINS:
             raise DescantError(
-                f"This model hears {bins} mel bins, and sherpa-onnx's speaker extractor always makes {SHERPA_BINS}.",
+                f"This model takes {bins} mel bins, and sherpa-onnx's speaker extractor always makes {SHERPA_BINS}.",
                 f"Train with features.mel_bins={SHERPA_BINS}.",
             )
         return {"model": for_sherpa(lambda features: features)}

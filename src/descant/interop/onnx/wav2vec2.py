@@ -53,6 +53,7 @@ def _refuse_what_sherpa_cannot_run(task: Recognition) -> None:
         )
     if settings.features.sample_rate != SAMPLE_RATE or not settings.model.wav2vec2.normalise_audio:
         raise DescantError(
-            f"sherpa-onnx gives wav2vec2 only normalised audio at {SAMPLE_RATE} Hz, which this model does not hear.",
-            "Let `descant label` teach a Zipformer with it, and export that.",
+            f"sherpa-onnx gives wav2vec2 only normalised audio at {SAMPLE_RATE} Hz, and this model expects another "
+            "input.",
+            "Label audio with this model (`descant label`), train a Zipformer on the labels, and export the Zipformer.",
         )

@@ -97,7 +97,7 @@ class WhisperExport:
     def difference(self) -> str:
         seconds = min(SHERPA_SECONDS, self._settings.window_frames / FRAME_RATE)
         return (
-            f"sherpa-onnx hears only the first {seconds:g} s of a recording, and by default writes at most 6 tokens "
+            f"sherpa-onnx decodes only the first {seconds:g} s of a recording, and by default writes at most 6 tokens "
             "a second. Its frames lie 5 ms later than Whisper's, which can change a doubtful word."
         )
 

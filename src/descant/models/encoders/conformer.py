@@ -18,9 +18,9 @@ class ConformerSettings(LayerSettings):
     layers: Count = 16
     """Conformer blocks."""
     kernel: OddCount = 31
-    """Frames spanned by the depthwise convolutions; odd."""
+    """Kernel size of the depthwise convolutions, in frames. It must be odd."""
     front_channels: tuple[Width, Width] = (256, 256)
-    """Channels of the front's two strided convolutions."""
+    """Channels of the front end's two strided convolutions."""
 
 
 class RelativeAttention(nn.Module):

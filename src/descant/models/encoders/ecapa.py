@@ -40,17 +40,17 @@ class EcapaSettings(Settings):
     channels: tuple[Width, ...] = Field((1024, 1024, 1024, 1024, 3072), min_length=3, max_length=32)
     """Widths of the first layer, of each block, and of the layer that joins the blocks' outputs."""
     kernels: tuple[Reach, ...] = (5, 3, 3, 3, 1)
-    """Their kernel sizes, which are odd."""
+    """Kernel size of each layer in `channels`. The sizes must be odd."""
     dilations: tuple[Reach, ...] = (1, 2, 3, 4, 1)
-    """Their dilations."""
+    """Dilation of each layer in `channels`."""
     res2_groups: int = Field(8, ge=2, le=64)
-    """Groups into which a block cuts its channels."""
+    """Res2Net scale: the number of groups into which a block splits its channels."""
     squeeze_dim: Width = 128
     """Width of the squeeze-excitation bottleneck."""
     attention_dim: Width = 128
     """Width of the pooling's attention."""
     global_context: bool = True
-    """Whether that attention also sees the utterance's mean and deviation."""
+    """Whether the pooling's attention also sees the utterance's mean and standard deviation."""
     embedding_dim: Width = 192
     """Size of an embedding."""
 

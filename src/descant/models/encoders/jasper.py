@@ -22,21 +22,21 @@ class JasperSettings(Settings):
     """The defaults are the published size 10x5."""
 
     dims: tuple[Width, ...] = Field((256, 384, 512, 640, 768), min_length=1)
-    """Width of each kind of block. The strided unit ahead of the blocks is of the first kind."""
+    """Channels of each kind of block. The strided convolution before the blocks uses the first number."""
     kernels: tuple[OddCount, ...] = (11, 13, 17, 21, 25)
-    """Frames spanned by the convolutions of each kind; odd."""
+    """Kernel size in each kind of block, in frames. It must be odd."""
     dropouts: tuple[Dropout, ...] = (0.2, 0.2, 0.2, 0.3, 0.3)
-    """Dropout after the units of each kind."""
+    """Dropout after each convolution, for each kind of block."""
     repeats: Count = 2
-    """Blocks of each kind."""
+    """Number of blocks of each kind."""
     units: Count = 5
     """Convolutions in a block, each with its BatchNorm, ReLU and dropout."""
     last_dims: tuple[Width, Width] = (896, 1024)
-    """Widths of the dilated and of the pointwise unit after the blocks."""
+    """Channels of the dilated convolution and of the pointwise convolution that follow the blocks."""
     last_kernel: OddCount = 29
-    """Taps of the dilated unit, which lie two frames apart; odd."""
+    """Kernel size of the dilated convolution, whose dilation is 2. It must be odd."""
     last_dropout: Dropout = 0.4
-    """Dropout after those two units."""
+    """Dropout after the dilated and the pointwise convolution."""
 
     @model_validator(mode="after")
     def _describes_every_kind(self) -> Self:

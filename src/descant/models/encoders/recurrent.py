@@ -19,9 +19,9 @@ class RecurrentSettings(FrontSettings):
     layers: Count = 3
     """Bidirectional layers."""
     dim: Width = 512
-    """Width of each direction; the encoder's output has twice that."""
+    """Width of each direction. The encoder's output is twice as wide."""
     residual: bool = False
-    """Add each layer's output to its input, after projecting the front's output to that width."""
+    """Add a residual connection around each layer. The front end's output is first projected to the layers' width."""
     dropout: float = Field(0.3, ge=0, lt=1)
     """Dropout after each layer."""
 

@@ -96,7 +96,8 @@ class SpeakerEncoderSettings(EcapaSettings):
     encoder: str = "ecapa"
     """`ecapa`, `xvector`, `resnet`, or your own as `package.module:Class`."""
     classifier: Literal["margin", "softmax"] = "margin"
-    """What training puts after the embedding: a margin softmax, or the x-vector's hidden layer and plain softmax."""
+    """The classifier that follows the embedding in training: a margin softmax, or the x-vector's hidden layer and plain
+    softmax."""
     custom: dict[str, Any] = Field(default_factory=dict, validate_default=True)
     """The settings of your own encoder."""
     xvector: XvectorSettings = XvectorSettings()

@@ -39,7 +39,7 @@ class WhisperSettings(Settings):
     """The import sets all but `language` and `window_seconds`. The defaults are the sizes of Whisper tiny."""
 
     language: str = DETECT
-    """The language that the decoder is told, such as `de` or `german`; `auto` detects it for each utterance."""
+    """The language of the speech, such as `de` or `german`; `auto` detects the language of each utterance."""
     window_seconds: float | None = Field(None, ge=0.2)
     """Fine-tune with a shorter window than the model's 30 s, which is much faster for short utterances."""
     dim: Width = Field(384, multiple_of=2)
@@ -59,11 +59,12 @@ class WhisperSettings(Settings):
     decoder_feedforward_dim: Width = 1536
     """Hidden width of the decoder's feed-forward modules."""
     decoder_positions: int = Field(448, ge=8, le=15000)
-    """The most tokens that the decoder reads, of which up to four go before the transcript."""
+    """Maximum number of tokens in the decoder, including up to four prompt tokens."""
     languages: Names = ()
-    """The codes of the languages that the decoder knows; none for a model of English alone."""
+    """Codes of the languages that the decoder knows; empty for an English-only model."""
     alignment_heads: tuple[tuple[NonNegativeInt, NonNegativeInt], ...] = ()
-    """Layer and number of each decoder head that gives word times; by default all in the later half of the layers."""
+    """The decoder's attention heads that give word times, as [layer, head] pairs. Default: all heads in the second half
+    of the layers."""
     suppressed: tuple[str, ...] = ()
     """The tokens that `search.suppress_tokens` keeps out of a transcript."""
 
@@ -136,7 +137,7 @@ class Whisper(SpeechEncoder):
         super().__init__(settings, context)
         if context.features.sample_rate != SAMPLE_RATE:
             raise DescantError(
-                f"Whisper hears {SAMPLE_RATE} samples a second, not {context.features.sample_rate}.",
+                f"Whisper's sample rate is {SAMPLE_RATE} Hz, not {context.features.sample_rate}.",
                 "Leave features.sample_rate out; audio at any rate is resampled.",
             )
         dim, self.window_frames = settings.dim, settings.window_frames

@@ -29,9 +29,9 @@ class XvectorSettings(Settings):
     channels: tuple[Width, ...] = Field((512, 512, 512, 512, 1500), min_length=1, max_length=32)
     """Width of each layer before the pooling."""
     kernels: tuple[OddCount, ...] = (5, 3, 3, 1, 1)
-    """Their kernel sizes, which are odd."""
+    """Kernel size of each layer in `channels`. The sizes must be odd."""
     dilations: tuple[Count, ...] = (1, 2, 3, 1, 1)
-    """Their dilations."""
+    """Dilation of each layer in `channels`."""
     embedding_dim: Width = 512
     """Size of an embedding."""
 

@@ -16,23 +16,27 @@ class LossSettings(Settings):
     attention: float = Field(0.0, ge=0)
     """Weight of the attention head's cross-entropy; at 0 the model has no such head."""
     lattice: Literal["regular", "modified"] = "regular"
-    """`modified` allows one token a frame, as the searches do. That matters for units as short as characters."""
+    """`modified` allows at most one token per frame, as decoding does. This matters for short units such as
+    characters."""
     prune_range: int = Field(5, ge=2, le=1000)
     """Token positions that the pruned loss keeps for each frame."""
     lm_only_scale: float = Field(0.25, ge=0, lt=1)
-    """Share of the simple loss that comes from the decoder alone."""
+    """Fraction of the simple loss that comes from the decoder alone."""
     warmup_steps: int = Field(2000, ge=1)
-    """Steps over which weight moves from the simple loss to the pruned one, and CR-CTC's consistency sets in."""
+    """Steps over which the weight moves from the simple loss to the pruned loss, and CR-CTC's consistency weight
+    rises."""
     label_smoothing: float = Field(0.1, ge=0, le=0.5)
-    """Share of the attention head's target that is spread over the other classes."""
+    """Label smoothing of the attention head: fraction of the probability that is spread over the other classes."""
     teacher_forcing: float = Field(1.0, ge=0, le=1)
-    """Final share of the micro-batches in which the attention head reads the true tokens, and not its own."""
+    """Teacher forcing ratio after the ramp: fraction of the micro-batches in which the attention decoder gets the
+    reference tokens as input, and not its own predictions."""
     teacher_forcing_ramp: float = Field(0.5, ge=0, le=1)
-    """First share of the run, over which that share falls from 1."""
+    """Over this first fraction of the run, the teacher forcing ratio falls from 1 to `loss.teacher_forcing`."""
     consistency: float = Field(0.0, ge=0)
-    """Weight of CR-CTC's consistency between two masked views of each utterance, which double a step's cost."""
+    """Weight of CR-CTC's consistency loss between two masked views of each utterance. The two views double the cost of
+    a step."""
     consistency_warmup: bool = True
-    """Raise that weight from 0 over `loss.warmup_steps`, which prevents early divergence."""
+    """Raise the consistency weight from 0 over `loss.warmup_steps`, which prevents early divergence."""
     consistency_masking: float = Field(2.5, ge=0, le=10)
     """CR-CTC multiplies `augment.time_masks` and `augment.time_mask_share` by this."""
 

@@ -19,9 +19,10 @@ CLIP = 20.0
 
 class FrontSettings(Settings):
     front: FrontKind = "vgg"
-    """`vgg` and the much cheaper `strided` give 25 frames a second, `deepspeech2` gives 50, and `identity` all 100."""
+    """The convolutional front end. Frames per second: 25 from `vgg` and the much cheaper `strided`, 50 from
+    `deepspeech2`, 100 from `identity`."""
     front_channels: tuple[Width, Width] = (64, 128)
-    """Channels of the front's first and second half."""
+    """Channels of the front end's first and second half."""
 
     def fields_not_in_use(self) -> dict[str, str]:
         return unused_unless(STAGES[self.front], ["front_channels"], "the front `identity` has no convolutions")

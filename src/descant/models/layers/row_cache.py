@@ -34,7 +34,8 @@ class RowCache:
             self._free_bytes -= result.nbytes
             if self._free_bytes <= 0:
                 logger.warning(
-                    "speed.cache_mb is used up, so the frozen network hears the other audio again in each epoch. "
-                    "Raise it, or give fewer augment.speeds. Noise, rooms and margins make all audio new each time."
+                    "speed.cache_mb is used up, so the frozen network runs again on the uncached audio in each "
+                    "epoch. Raise speed.cache_mb, or give fewer augment.speeds. Audio with noise, reverberation or "
+                    "margins differs each time, so the cache does not help it."
                 )
         return result

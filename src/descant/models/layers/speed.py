@@ -19,9 +19,10 @@ class SpeedSettings(Settings):
     fused: bool = True
     """Train with the fused kernels that pass their check. CUDA graphs need them."""
     recompute: bool = False
-    """Keep only the input of each layer and compute the rest again in backward: much less memory, but slower."""
+    """Activation checkpointing: keep only each layer's input, and recompute the rest in the backward pass. It needs
+    much less memory, but is slower."""
     cache_mb: int = Field(0, ge=0)
-    """Memory in each CPU process for what a frozen wav2vec2 makes of the audio, so that it is computed once."""
+    """Memory in each CPU process for caching the outputs of a frozen wav2vec2, so that they are computed only once."""
 
 
 class Kernel(StrEnum):

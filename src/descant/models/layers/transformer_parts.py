@@ -15,11 +15,11 @@ class LayerSettings(Settings):
     dim: Width = Field(256, multiple_of=2)
     """Width of the layers."""
     heads: Count = 4
-    """Attention heads, which share that width."""
+    """Attention heads. `dim` must be a multiple of this number."""
     feedforward_dim: Width = 1024
     """Hidden width of the feed-forward modules."""
     dropout: float = Field(0.1, ge=0, lt=1)
-    """Dropout after each module, and inside the feed-forward ones."""
+    """Dropout after each module, and inside the feed-forward modules."""
 
     @model_validator(mode="after")
     def _heads_share_the_width(self) -> Self:

@@ -21,9 +21,10 @@ class ClockSettings(Settings):
     """The clock of the Zipformer's noise and gradient edits, which ticks once for 600 s of padded audio."""
 
     start: float = Field(0.0, ge=0)
-    """Its value at the first step; 20000 skips the heavy early noise."""
+    """Value at the first step of the counter that drives the Zipformer's dropout and layer-skipping schedules
+    (icefall's `batch_count`). 20000 skips the strong early regularisation."""
     rate: float = Field(1.0, ge=0)
-    """Makes it run this many times as fast, for short runs."""
+    """Speed of the counter that drives the Zipformer's schedules. Raise it for short runs."""
 
 
 class RecognitionSettings(TaskSettings):
@@ -54,7 +55,7 @@ class RecognitionSettings(TaskSettings):
     def fields_not_in_use(self) -> dict[str, str]:
         model = self.model
         unused = dict.fromkeys(
-            model.encoder_type.ignored_settings, f"nothing reads it with model.encoder={model.encoder}"
+            model.encoder_type.ignored_settings, f"it is not used with model.encoder={model.encoder}"
         )
         # The numbers of masks and the time warp stay in use, since they decide how much is drawn.
         sizes = ["frequency_mask_bins", "time_mask_frames", "time_mask_share", "masks_after"]

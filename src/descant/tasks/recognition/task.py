@@ -215,7 +215,7 @@ class Recognition(Task):
         if head is None:
             raise DescantError(
                 f"Aligning needs a CTC head, and this model has only: {', '.join(self.model.heads)}.",
-                "Use a model with one, or fine-tune this one with --init and loss.ctc=0.2.",
+                "Use a model with a CTC head, or fine-tune this model with --init and loss.ctc=0.2.",
             )
 
         def score_frames(batch: Batch) -> list[Tensor]:
@@ -233,7 +233,9 @@ class Recognition(Task):
             )
         encoder_stream = self.encoder.stream()
         if not isinstance(head, SearchesStreams):
-            raise DescantError(f"The {self.settings.head} head cannot decode a stream.", "Choose another with --head.")
+            raise DescantError(
+                f"The {self.settings.head} head cannot decode a stream.", "Choose another head with --head."
+            )
         if self.guide.rescoring:
             raise DescantError("Rescoring needs a whole utterance, and a stream has no end.", "Leave out --rescore.")
         return encoder_stream, head.stream(search, self.guide.scorers(1, search.width, torch.float64))

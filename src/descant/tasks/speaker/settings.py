@@ -14,24 +14,25 @@ from descant.tasks.task import TaskSettings
 
 class SpeakerAugmentSettings(AugmentSettings):
     speeds_as_speakers: bool = True
-    """Count a speaker at each speed as another speaker."""
+    """Treat each speed-perturbed version of a speaker as a new speaker."""
     mask_probability: Share = 0.0
-    """Share of the utterances that are masked and, in a separate draw, time-warped."""
+    """SpecAugment: fraction of the utterances that are masked. The same fraction, drawn separately, is time-warped."""
     simulated_room_probability: Share = 0.0
-    """Share of the crops that are reverberated in a random simulated room, which needs no files."""
+    """Fraction of the crops that are reverberated in a random simulated room, which needs no files."""
     simulated_noise_probability: Share = 0.0
-    """Share of the crops that get synthetic steady noise of a random colour, 10 to 40 dB below the speech."""
+    """Fraction of the crops that get synthetic steady noise of a random colour, 10 to 40 dB below the speech."""
     simulated_channel_probability: Share = 0.0
-    """Share of the crops that get a random frequency response, at times with a band limit."""
+    """Fraction of the crops that get a random frequency response, sometimes with a band limit."""
 
 
 class MarginSettings(Settings):
     margin: float = Field(0.2, ge=0, le=1.5)
-    """Radians added to the angle between an embedding and its own speaker."""
+    """Additive angular margin (AAM softmax), in radians."""
     margin_rise: tuple[Share, Share] = (0.1, 0.3)
-    """The shares of the run between which the margin rises from 0; [0, 0] starts with all of it."""
+    """The margin rises from 0 to `loss.margin` between these two fractions of the run. [0, 0] starts with the full
+    margin."""
     scale: float = Field(30.0, gt=0, le=1000)
-    """What the cosines are multiplied by before the softmax."""
+    """Scale by which the cosines are multiplied before the softmax."""
 
     def fields_not_in_use(self) -> dict[str, str]:
         return unused_unless(self.margin, ["margin_rise"], "it applies with loss.margin above 0")
@@ -41,9 +42,10 @@ class ScoringSettings(Settings):
     trials: Path | None = None
     """A list of trials to validate on; by default they are drawn from the dev data."""
     target_prior: float = Field(0.01, gt=0, lt=1)
-    """The share of target trials that minDCF assumes."""
+    """Prior probability of a target trial in minDCF."""
     harder_trials: Literal["if_held_out", "always", "never"] = "if_held_out"
-    """When each side of a drawn dev trial gets its own simulated room, noise and channel."""
+    """When to make drawn dev trials harder, by giving each of the two recordings its own simulated room, noise and
+    channel."""
 
     def fields_not_in_use(self) -> dict[str, str]:
         return unused_unless(not self.trials, ["harder_trials"], "a list of trials is scored as it is")

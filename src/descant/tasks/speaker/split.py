@@ -7,6 +7,7 @@ import numpy as np
 
 from descant.data.index import Index
 from descant.data.trials import draw_trials, find_trials
+from descant.messages import counted
 from descant.scoring.detection import check_both_kinds
 
 logger = logging.getLogger(__name__)
@@ -40,7 +41,10 @@ def speakers_of_trials(train: Index, dev: Index | None, path: Path) -> np.ndarra
 def check_dev_speakers(train: Index, dev: Index) -> None:
     draw_trials(list(dev))
     if shared := set(dev.speakers()[0]) & set(train.speakers()[0]):
-        logger.warning("%d of the dev speakers are also trained on, which flatters the dev EER.", len(shared))
+        logger.warning(
+            "%s also in the training data, so the dev EER will be too low.",
+            counted(len(shared), "dev speaker is", "dev speakers are"),
+        )
 
 
 def _rows_of(index: Index, speakers: set[str]) -> np.ndarray:

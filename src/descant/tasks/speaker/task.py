@@ -24,6 +24,7 @@ from descant.features.speaker_fbank import without_mean
 from descant.features.specaugment import spec_augment
 from descant.formats import check_format
 from descant.kernels.agreement import KernelCheck
+from descant.messages import counted
 from descant.models.assembly import Assembly
 from descant.models.encoders.base import SpeakerEncoder
 from descant.models.heads.margin import MarginSoftmax
@@ -54,7 +55,8 @@ class SpeakerModel(Assembly[SpeakerEncoder]):
         embeddings = encoder.embed(features, lengths, weights)
         if embeddings.shape != (len(lengths), encoder.output_dim):
             raise DescantError(
-                f"{type(encoder).__name__} gave embeddings shaped {tuple(embeddings.shape)} for {len(lengths)} rows.",
+                f"{type(encoder).__name__} gave embeddings shaped {tuple(embeddings.shape)} for "
+                f"{counted(len(lengths), 'row')}.",
                 f"Pool over the frames, and return (rows, output_dim), with output_dim={encoder.output_dim}.",
             )
         return embeddings
@@ -206,8 +208,9 @@ def _check_speakers(index: Index) -> None:
     if names[0] == "":
         unnamed = np.flatnonzero(codes == 0)
         raise DescantError(
-            f"{len(unnamed)} utterances of {index.path} have no speaker, such as {index[int(unnamed[0])].id!r}.",
-            "Add a `speaker` to each, or give a folder with one sub-folder for each speaker.",
+            f"{index.path} has {counted(len(unnamed), 'utterance')} without a speaker, such as "
+            f"{index[int(unnamed[0])].id!r}.",
+            "Add a `speaker` to each utterance, or give a folder with one sub-folder for each speaker.",
         )
     if len(names) < 2:
         raise DescantError(f"{index.path} leaves one speaker to train on, {names[0]!r}.", "Give at least two.")

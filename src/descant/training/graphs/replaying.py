@@ -69,7 +69,9 @@ class Graphs:
             return replay()
         if self._recorded and not self._has_warned:
             self._has_warned = True
-            logger.warning("Some steps run eagerly, and so more slowly: `draw` does not always give as many values.")
+            logger.warning(
+                "Some steps run eagerly, and so more slowly: `draw` does not always give the same number of values."
+            )
         return self._accumulate(batch.to(self._device), Controls.on(self._device, controls))
 
     def rehearse(self, batch: Batch, controls: np.ndarray, recorder: Recorder) -> None:

@@ -12,7 +12,8 @@ from descant.data.batch import Batch
 from descant.data.plan import Step
 from descant.errors import RunFailure
 from descant.files import write_atomically
-from descant.messages import list_some
+from descant.messages import counted, list_some
+from descant.repeats import show_counts, warn_of
 from descant.tasks.task import Score
 from descant.training.logs.journal import Journal
 from descant.training.logs.meter import Meter
@@ -38,7 +39,8 @@ class Reporter:
     def step(self, planned: Step, outcome: Outcome, waited_seconds: float) -> None:
         self._meter.count(planned, waited_seconds)
         if not outcome.finite:
-            logger.warning("Step %d is skipped on all ranks: its loss or gradient is not finite.", self._state.step)
+            step = self._state.step
+            warn_of(f"step {step}", f"Step {step} is skipped on all ranks: its loss or gradient is not finite.")
             self._write(skipped="non-finite loss or gradient", loss_scale=outcome.loss_scale)
         elif self._journal:
             unit = self._run.corpus.throughput_unit
@@ -78,22 +80,24 @@ class Reporter:
             self._warn_once(
                 f"reader {slowest}",
                 f"Rank {slowest} on {run.group.hosts[slowest]} spends {waiting[slowest]:.0f}% of its time waiting for "
-                "audio, and the others wait for it. Raise loader.workers or loader.cache_mb, use faster storage, or "
-                "decode once with `descant data pack MANIFEST --out FOLDER` and go on with --train FOLDER.",
+                "audio, which holds up the other ranks too. Raise loader.workers or loader.cache_mb, use faster "
+                "storage, or "
+                "decode once with `descant data pack MANIFEST --out FOLDER` and resume with --train FOLDER.",
             )
         if has_diverged(state.first_loss, outcome.loss):
             self._warn_once(
                 "divergence",
                 f"The loss has risen from {state.first_loss:.3g} at the start to {outcome.loss:.3g}. "
-                "If it stays there, lower optimiser.lr.",
+                "If the loss stays high, lower optimiser.lr.",
             )
 
     def unreadable(self, name: str, reason: str) -> None:
-        logger.warning("Skipping %r: %s", name, reason)
+        warn_of(repr(name), f"Skipping {name!r}: {reason}", reason)
         self._write(unreadable=name, reason=reason)
 
     def validation(self, scores: Mapping[str, Score], is_best: bool) -> None:
         """The first of the scores is the one that decides."""
+        show_counts()
         first, several = next(iter(scores.values())), len(scores) > 1
         for place, (label, score) in enumerate(scores.items()):
             figures = "  ".join(f"{name} {round(value, 2):g}" for name, value in score.metrics.items())
@@ -108,17 +112,23 @@ class Reporter:
 
     def log_summary(self) -> None:
         """What shows only after a while: which audio had to be converted, and which parameters learn nothing."""
+        show_counts()
         run, rate = self._run, self._run.recipe.task.features.sample_rate
         formats = sum(run.group.gather(run.loader.formats), Counter())
         if set(formats) - {(rate, 1)}:
             counts = "; ".join(
-                f"{count} at {hz} Hz with {channels} ch" for (hz, channels), count in sorted(formats.items())
+                f"{count:,} at {hz} Hz with {counted(channels, 'channel')}"
+                for (hz, channels), count in sorted(formats.items())
             )
             self._warn_once(
-                "formats", f"Audio is resampled to {rate} Hz and mixed down to mono. Reads so far: {counts}."
+                "formats", f"Audio is resampled to {rate} Hz and mixed down to mono. Recordings read so far: {counts}."
             )
         if unused := run.learner.optimiser.never_had_gradient():
-            self._warn_once("unused", f"{len(unused)} parameters have had no gradient so far: {list_some(unused)}.")
+            self._warn_once(
+                "unused",
+                f"{counted(len(unused), 'parameter has', 'parameters have')} had no gradient so far: "
+                f"{list_some(unused)}.",
+            )
             self._write(never_had_gradient=unused)
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ from descant.data.batch import Batch
 from descant.data.plan import Step
 from descant.errors import RunFailure
 from descant.files import atomic_folder
-from descant.messages import list_some
+from descant.messages import counted, list_some
 from descant.storage.layout import FAILED_BATCH_FILE
 from descant.storage.model_folder import write_tensors
 from descant.tasks.task import Progress
@@ -40,7 +40,9 @@ def explain_failure(
             break
     findings = {number: finding for theirs in run.group.gather(own) for number, finding in theirs.items()}
     skipped = run.state.skipped_in_a_row
-    lines = [f"Training stopped at step {progress.step}, after {skipped} skipped in a row for non-finite values."]
+    lines = [
+        f"Training stopped at step {progress.step}, after {counted(skipped, 'step')} in a row with non-finite values."
+    ]
     if forward.precision == "fp16":
         lines.append(f"The loss scale has fallen to {loss_scale:g}.")
     remedy = "No micro-batch fails when it is run again, so suspect the hardware: `nvidia-smi -q` shows memory errors."

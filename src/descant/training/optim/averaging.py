@@ -12,9 +12,10 @@ from descant.settings import Settings, unused_unless
 
 class AverageSettings(Settings):
     share: float = Field(0.3, ge=0, le=1)
-    """Last share of the run whose weights are averaged; 0 delivers the last weights."""
+    """The final model averages the weights over this last fraction of the run; with 0 it has the last step's
+    weights."""
     every: int = Field(200, ge=1)
-    """Steps between the weights that enter the mean, counted back from the last step."""
+    """The average takes the weights once in this many steps, counted back from the last step."""
 
     def fields_not_in_use(self) -> dict[str, str]:
         return unused_unless(self.share, ["every"], "it applies with average.share above 0")

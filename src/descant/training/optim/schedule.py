@@ -10,23 +10,24 @@ from descant.settings import Settings, unused_unless
 
 class ScheduleSettings(Settings):
     shape: Literal["eden", "warmup", "tri_stage", "cosine"] = "eden"
-    """How the rate falls: as in Eden, as one over the square root of the step, exponentially, or along a cosine."""
+    """How the learning rate falls after the warm-up: `eden` as in icefall, `warmup` with the inverse square root of the
+    step, `tri_stage` exponentially, `cosine` along a cosine."""
     warmup_steps: int = Field(500, ge=1)
-    """Steps over which the rate rises to its full value."""
+    """Steps over which the learning rate rises to its full value."""
     warmup_share: float | None = Field(None, ge=0, le=1)
-    """The same as a share of the run, which takes the place of `warmup_steps`."""
+    """Length of the warm-up as a fraction of the run. If set, it replaces `schedule.warmup_steps`."""
     warmup_start: float = Field(0.1, ge=0, le=1)
-    """Share of the full rate at which the warm-up starts."""
+    """Learning rate at the start of the warm-up, as a fraction of the full rate."""
     decay_steps: float = Field(7500, gt=0)
-    """Eden: steps after which the rate falls as one over the square root of the step."""
+    """Eden: after about this many steps, the learning rate falls with the inverse square root of the step."""
     decay_epochs: float = Field(10.5, gt=0)
-    """Eden: epochs after which it also falls as one over the square root of the epoch."""
+    """Eden: after about this many epochs, the learning rate also falls with the inverse square root of the epoch."""
     hold: float = Field(0.5, ge=0, le=1)
-    """Tri-stage: share of the run after which the rate begins to fall."""
+    """Tri-stage: fraction of the run after which the learning rate begins to fall."""
     final: float = Field(0.05, gt=0, le=1)
-    """Tri-stage and cosine: share of the full rate that is left at the last step."""
+    """Tri-stage and cosine: learning rate at the last step, as a fraction of the full rate."""
     cooldown: float = Field(0.0, ge=0, le=1)
-    """Last share of the run, over which the rate also falls linearly towards 0."""
+    """Over this last fraction of the run, the learning rate also falls linearly towards 0."""
 
     def fields_not_in_use(self) -> dict[str, str]:
         return (

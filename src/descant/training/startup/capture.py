@@ -17,6 +17,7 @@ from descant.data.batch import Batch
 from descant.data.plan.shapes import Shape
 from descant.device_errors import is_out_of_memory
 from descant.errors import RunFailure
+from descant.messages import counted
 from descant.tasks.task import Progress
 from descant.training.graphs.recorder import Recorder, recorder_for
 from descant.training.graphs.replaying import CannotReplay, layout_of
@@ -65,9 +66,15 @@ def capture_graphs(
             problem,
         )
     else:
-        logger.info("Captured and checked %d CUDA graphs in %.0f s.", len(learner.graphs), time.perf_counter() - began)
+        logger.info(
+            "Captured and checked %s in %.0f s.",
+            counted(len(learner.graphs), "CUDA graph"),
+            time.perf_counter() - began,
+        )
     if figures := memory_figures(group.device):
-        logger.info("Memory: {reserved_gib:.1f} GiB reserved, for tensors of {peak_gib:.1f} GiB.".format(**figures))
+        logger.info(
+            "Memory: {reserved_gib:.1f} GiB reserved, of which tensors use up to {peak_gib:.1f} GiB.".format(**figures)
+        )
 
 
 def _first_problem(attempt: Callable[[], None], group: Group) -> str | None:
@@ -86,7 +93,7 @@ def _first_problem(attempt: Callable[[], None], group: Group) -> str | None:
 def _explain(error: BaseException) -> str:
     error = error.__context__ if "previous error during capture" in str(error) and error.__context__ else error
     if is_out_of_memory(error):
-        return "the graphs do not fit the device's memory, as they might with a lower batch.seconds"
+        return "the graphs do not fit the device's memory; a lower batch.seconds may help"
     if isinstance(error, CannotReplay | HostBranchError):
         cause = str(error)
     elif "synchronizing CUDA operation" in str(error):

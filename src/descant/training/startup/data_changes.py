@@ -18,7 +18,7 @@ from descant.data.cache import short_digest
 from descant.data.index import Index, Utterance
 from descant.errors import DescantError
 from descant.files import explain_write_errors, write_arrays
-from descant.messages import list_some
+from descant.messages import counted, list_some
 from descant.storage.layout import RunFolder
 from descant.storage.state import RunState, cannot_resume
 from descant.training.manifests import GivenData, RunData
@@ -36,11 +36,11 @@ FIRST_IDS = "first ids"
 """Of each manifest. Where ids are paths, they show how the data has moved."""
 RAW_NAMES = "raw names"
 """Whether the run reads its manifests with `Manifest.raw_names`."""
-ACCEPT = "If you meant these changes, add --accept-changes to go on with them. Otherwise undo them."
+ACCEPT = "If you meant these changes, add --accept-changes to resume with them. Otherwise undo them."
 READ_DIFFERENTLY = (
     "If you changed nothing: the run began in an earlier release, and this one reads some manifests differently. It "
     "leaves out dev, test and unscored rows, and uses channels, times and transcripts that were missed. "
-    "`descant data list` shows the rows as they are now read. To go on with those, add --accept-changes. "
+    "`descant data list` shows the rows as they are now read. To resume with those rows, add --accept-changes. "
     "If you did change the data, undo that or accept it in the same way."
 )
 
@@ -138,7 +138,7 @@ def _by_rows(
 
 def _other_recordings(index: Index, old: np.ndarray, new: np.ndarray) -> str | None:
     if len(old) != len(new):
-        return f"was {len(old):,} {index.rows_called}, is now {len(new):,}"
+        return f"was {counted(len(old), index.rows_called.removesuffix('s'))}, is now {len(new):,}"
     others = np.flatnonzero((old["id"] != new["id"]) & (old["name"] != new["name"]))
     return f"other recordings, or another order, {_named(index, others)}" if len(others) else None
 
@@ -147,7 +147,7 @@ def _with_earlier_ids(index: Index, old: np.ndarray, first_id: str) -> Index:
     was, now = _prefixes(first_id, index[0].id)
     if (_rows(renamed := _renamed(index, now, was))["id"] == old["id"]).all():
         return renamed
-    logger.warning("Ids have changed in %s, so from here on other noise and margins are drawn.", index.path)
+    logger.warning("Ids have changed in %s, so the random noise and margins will differ from now on.", index.path)
     return index
 
 
@@ -255,7 +255,8 @@ def _with_spans(index: Index, spans: dict[int, list[float]]) -> Index:
 def _tell_of_restored(index: Index, rows: list[int]) -> None:
     if rows:
         logger.warning(
-            "Files are back %s. They stay left out, as the run was planned without them; a new run uses them.",
+            "Files that were missing are back %s. This run was planned without them and leaves them out; a new run "
+            "uses them.",
             _named(index, np.array(rows)),
         )
 
@@ -264,13 +265,13 @@ def _refuse_unless_accepted(request: Request, lines: list[str], remedy: str = AC
     if lines and not request.accept_changes:
         raise cannot_resume(request.folder.path, lines, remedy)
     if lines:
-        logger.warning("Going on with these changes to the data:\n%s", "\n".join(lines))
+        logger.warning("Resuming with these changes to the data:\n%s", "\n".join(lines))
 
 
 def _named(index: Index, rows: np.ndarray) -> str:
     first = rows[:NAMED_ROWS]
     names = [f"{name!r} (row {row + 1})" for row, name in zip(first, index.ids(first), strict=True)]
-    return f"in {len(rows):,} row(s) of {index.path}: {list_some(names)}{' ...' * (len(rows) > len(first))}"
+    return f"in {counted(len(rows), 'row')} of {index.path}: {list_some(names)}{' ...' * (len(rows) > len(first))}"
 
 
 def _relative(request: Request) -> list[float]:

@@ -7,6 +7,7 @@ from descant import pulse
 from descant.data.codecs import AudioError, open_audio
 from descant.data.index import Index, Utterance
 from descant.errors import DescantError
+from descant.messages import counted
 from descant.training.run import Run
 
 SAMPLED_UTTERANCES = 32
@@ -26,7 +27,9 @@ def _try(index: Index | Sequence[Utterance], path: Path, allowance: int) -> None
     faults = _faults(index)
     if len(faults) == len(index) or len(faults) > allowance:
         count = (
-            "No dev utterance is readable" if len(faults) == len(index) else f"{len(faults)} recordings are unreadable"
+            "No dev utterance is readable"
+            if len(faults) == len(index)
+            else f"{counted(len(faults), 'recording is', 'recordings are')} unreadable"
         )
         raise DescantError(
             f"{count} in {path}, which --dev names. The first: {faults[0]}",

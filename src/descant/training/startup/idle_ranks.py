@@ -21,10 +21,10 @@ def warn_of_idle_ranks(planner: Planner | CropPlanner, ranks: int, sample_rate: 
     suits, enough = rounds * ranks, math.ceil(per_step / rounds)
     words = [f"With batch.per_step={per_step}, the {ranks} ranks are idle {1 - per_step / suits:.0%} of the time."]
     if enough < ranks:
-        words.append(f"It would be as fast on {enough}.")
+        words.append(f"The run would be as fast on {enough}.")
     if seconds := _smaller_micro_batch(planner, per_step / suits, sample_rate):
         size = f"batch.tokens={seconds:.0f}" if isinstance(planner, TextPlanner) else f"batch.seconds={seconds:g}"
-        words.append(f"In a new run, batch.per_step={suits} {size} keeps them busy, and keeps the size of a step.")
+        words.append(f"In a new run, batch.per_step={suits} {size} keeps all ranks busy, and keeps the size of a step.")
     else:
         words.append(f"A step of this size cannot be cut into {suits} micro-batches.")
     logger.warning("%s", " ".join(words))

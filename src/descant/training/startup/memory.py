@@ -13,6 +13,7 @@ from descant.data.plan.shapes import Shape
 from descant.device_errors import is_out_of_memory
 from descant.errors import RunFailure
 from descant.inference.prediction import release_memory
+from descant.messages import counted
 from descant.tasks.task import Progress
 from descant.training.corpus import Corpus
 from descant.training.recipe import Recipe
@@ -101,11 +102,11 @@ class MemoryCheck:
             per_step = math.ceil(planner.settings.per_step * planner.seconds / seconds)
             remedy = (
                 f"{setting}={seconds:g} was tried and fits; batch.per_step={per_step} then keeps the size of a "
-                "step. If the run has checkpoints, go on from them with --init and a new --out."
+                "step. If the run has checkpoints, continue from them with --init and a new --out."
             )
         return RunFailure(
-            f"{self._place} ran out of memory {when}, on {shape.rows} rows of "
-            f"{length}{shape.tokens} tokens ({setting}={planner.seconds:g}).",
+            f"{self._place} ran out of memory {when}, on {counted(shape.rows, 'row')} of "
+            f"{length}{counted(shape.tokens, 'token')} ({setting}={planner.seconds:g}).",
             remedy,
         )
 

@@ -6,6 +6,7 @@ from typing import cast
 
 from descant import pulse
 from descant.cluster.group import Group
+from descant.messages import counted
 from descant.storage.layout import RunFolder
 from descant.storage.state import RunState, cannot_resume
 from descant.training.corpus import Corpus
@@ -50,7 +51,7 @@ def follow_plan(
     """
     steps = corpus.total_steps
     if steps < (state.step if corrected else state.total_steps):
-        change = f"{state.total_steps} steps, now {steps} (train.stop_at pauses a run sooner)"
+        change = f"{counted(state.total_steps, 'step')}, now {steps} (train.stop_at pauses a run sooner)"
         raise cannot_resume(folder.path, [f"  train.max_steps, train.epochs: {change}"])
     if state.step and steps > state.total_steps:
         state = replace(state, stopped_early=False, validations_since_best=0)

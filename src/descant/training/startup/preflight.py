@@ -56,7 +56,8 @@ def check_cluster(group: Group, folder: Path) -> dict[str, Any]:
         logger.info("Rank {rank} on {host}: {device}, {free_gib:.1f} GiB free, {kernels} kernels".format(**rank))
     if slow := [str(rank["rank"]) for rank in ranks if rank["kernels"] == "torch"]:
         logger.warning(
-            "Rank %s cannot run Triton and takes a slower path, and so that they agree, all ranks do. Triton needs a "
+            "Rank %s cannot run Triton and takes a slower path. All ranks take that path, so that their results "
+            "agree. Triton needs a "
             "C compiler and Python's headers: on Debian or Ubuntu, `apt install gcc python3-dev`.",
             ", ".join(slow),
         )

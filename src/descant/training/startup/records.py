@@ -25,7 +25,7 @@ def last_state(folder: RunFolder) -> RunState | None:
         return RunState.read(checkpoints.path(step))
     if folder.model.exists():
         raise DescantError(
-            f"{folder.path} holds a finished model, but no checkpoint to go on from.",
+            f"{folder.path} holds a finished model, but no checkpoint to resume from.",
             f"Choose another --out; `--init {folder.path}` starts from that model.",
         )
     return None
@@ -65,7 +65,7 @@ def _warn_of_other_kernels(before: Choice, now: Choice) -> None:
     pairs = {name: (before.get(name, "torch"), now.get(name, "torch")) for name in before | now if before}
     if changed := [f"{name} ({was}, now {backend})" for name, (was, backend) in pairs.items() if was != backend]:
         logger.warning(
-            "The earlier steps used other kernels: %s. They round differently, so the weights will not have the bits "
-            "of a run that was never paused.",
+            "The earlier steps used other kernels: %s. They round differently, so the weights will not be "
+            "bit-identical to those of a run that was never paused.",
             ", ".join(changed),
         )

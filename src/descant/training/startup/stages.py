@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 from descant.cluster.group import Group
 from descant.inference.text_scoring import warn_of_unknown_text
+from descant.training.logs.log_file import LogFile
 from descant.training.run import Run
 from descant.training.sources import check_sources
 from descant.training.startup.admission import (
@@ -28,7 +29,7 @@ from descant.training.startup.request import Request
 logger = logging.getLogger(__name__)
 
 
-def start_run(request: Request, group: Group, place: str, held: ExitStack) -> tuple[Run, MemoryCheck]:
+def start_run(request: Request, group: Group, place: str, held: ExitStack, log: LogFile) -> tuple[Run, MemoryCheck]:
     """Checks come in the order of their cost, so that a fault is found as early as it can be.
 
     `place` names this rank in messages. `held` gets what must last as long as the run: its lock and its kernels.
@@ -38,6 +39,7 @@ def start_run(request: Request, group: Group, place: str, held: ExitStack) -> tu
     identity = check_same_settings(recipe, precision, group)
     cluster = check_cluster(group, folder.path)
     claim_folder(folder, group, held)
+    log.open_if_run(group)
     state = state_to_go_on_from(folder, recipe, identity, group)
     found, state = open_data(request, state, group)
     data = found.data
@@ -53,6 +55,7 @@ def start_run(request: Request, group: Group, place: str, held: ExitStack) -> tu
     loader = corpus.loader(pin_memory=group.card is not None, cores=core_share(group))
     run = Run(recipe, group, folder, model, learner, corpus, loader, data.dev_sets, state, kernels)
     group.from_leader(lambda: record_start(run, cluster | {"precision": precision}, request.facts() | origin))
+    log.open_if_run(group)
     group.from_leader(lambda: record_rows(request, found.given, data))
     _announce(run)
     for index in found.given.dev.values() if not model.task.reads_audio and not state.step else ():
@@ -68,6 +71,6 @@ def _announce(run: Run) -> None:
         "Training %s parameters in %s%s%s.",
         f"{int(run.learner.flat.sizes.sum()):,}",
         run.learner.forward.precision,
-        ", exactly" if settings.train.exact else "",
+        ", in exact mode" if settings.train.exact else "",
         f", resuming after step {state.step}" if state.step else "",
     )

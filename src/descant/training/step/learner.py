@@ -245,7 +245,7 @@ class Learner:
             raise RunFailure(
                 f"After step {step} the weights on rank {', '.join(odd)} differ from those on the other ranks.",
                 "Either the task changes parameters outside the optimiser, the ranks run on different kinds of device, "
-                "or that device is faulty. The last checkpoint was made while they agreed.",
+                "or that device is faulty. The last checkpoint was saved while the ranks agreed.",
             )
 
 

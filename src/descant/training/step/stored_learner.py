@@ -65,7 +65,7 @@ def restore_learner(learner: Learner, checkpoint: Path) -> None:
     if order is None:
         logger.warning(
             "%s does not name its parameters, and their order cannot be told from their values. "
-            "It resumes rightly only if the task builds them in the same order as before.",
+            "The run resumes correctly only if the task builds the parameters in the same order as before.",
             checkpoint,
         )
         order = list(sizes)

@@ -16,11 +16,11 @@ from descant.data.readers.tree import Listing
 NAME = "SRT, WebVTT, TextGrid and ELAN files beside their audio or video, or folders of them"
 
 _PUT_BESIDE = "Put the audio or video beside it, under the same name: talk.mp4 for talk.srt or talk.en.srt."
-NO_RECORDING = Finding("file(s) of timed text have no recording, and are not used", _PUT_BESIDE)
+NO_RECORDING = Finding("file", "of timed text not used, for lack of a recording", _PUT_BESIDE)
 NO_TEXT = Finding(
-    "recording(s) have no subtitles or annotations, and are not used", "`descant label` can write a text for them."
+    "recording", "without subtitles or annotations not used", "`descant label` can transcribe such recordings."
 )
-TAGGED = Finding("file(s) are taken to be in the language that is spoken, and not translations")
+TAGGED = Finding("file", "assumed to be in the spoken language, and not translated")
 
 
 def recognises(sample: Sample) -> bool:

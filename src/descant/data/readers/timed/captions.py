@@ -6,9 +6,9 @@ from itertools import pairwise
 from descant.data.readers.timed.cues import Cue, Finding, Tally
 from descant.data.readers.timed.descriptions import NO_SPEECH, spoken
 
-REPEATED = Finding("rolling caption(s) lose the lines that they repeat")
-SHORTENED = Finding("rolling caption(s) are ended where the next one starts")
-NAMED = Finding('cue(s) lose a speaker\'s name, as in "ANN: "')
+REPEATED = Finding("rolling caption", "used without the repeated lines")
+SHORTENED = Finding("rolling caption", "ended where the next caption starts")
+NAMED = Finding("cue", 'used without a speaker\'s name, as in "ANN: "')
 
 _SAME_MOMENT_SECONDS = 0.05
 _MOST_ROLLING_LINES = 4

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from descant.data.readers.entries import ManifestError, Place
 from descant.data.readers.manifest import Manifest
-from descant.messages import list_some
+from descant.messages import counted, list_some
 
 _NAMED = 8
 
@@ -23,8 +23,10 @@ class Cue(NamedTuple):
 
 
 class Finding(NamedTuple):
+    noun: str
+    """What is counted."""
     words: str
-    """To follow a number."""
+    """To follow the noun, in the singular or the plural."""
     remedy: str = ""
     """Without one it is the usual course of things, and no warning."""
 
@@ -47,7 +49,7 @@ class Tally:
         for finding, count in self._counts.items():
             names = list(self._names.get(finding, ()))
             which = f": {list_some(names, _NAMED)}" if names else f"; the first is {self._firsts[finding]}"
-            cause = f"{count:,} {finding.words}{which}"
+            cause = f"{counted(count, finding.noun)} {finding.words}{which}"
             if finding.remedy:
                 yield ManifestError(Place(path), cause, finding.remedy, is_warning=True)
             else:

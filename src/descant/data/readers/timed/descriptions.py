@@ -4,10 +4,10 @@ import re
 
 from descant.data.readers.timed.cues import Cue, Finding, Tally
 
-NO_SPEECH = Finding("cue(s) without words, such as [music], are left out")
-DESCRIBED = Finding("cue(s) lose a description of a sound")
+NO_SPEECH = Finding("cue", "without words, such as [music], left out")
+DESCRIBED = Finding("cue", "used without a description of a sound")
 INCOMPLETE = Finding(
-    "cue(s) that mark words as inaudible or censored are left out", "To use one, write all that is said in it."
+    "cue", "with inaudible or censored words left out", "To use such a cue, write all that is said in it."
 )
 
 _BRACKETED = re.compile(

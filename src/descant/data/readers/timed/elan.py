@@ -17,8 +17,8 @@ from descant.data.readers.lines import Line
 from descant.data.readers.timed.cues import Cue, Finding, Tally
 from descant.data.readers.timed.tiers import NOT_SPEECH, TRANSCRIPT_NAME, Tier, holds_no_speech, speech_of
 
-DEPENDENT = Finding("tier(s) that depend on another, such as translations, are ignored")
-UNTIMED = Finding("annotation(s) without times are left out", "Align them in ELAN.")
+DEPENDENT = Finding("dependent tier", "ignored, such as a translation")
+UNTIMED = Finding("annotation", "without times left out", "Align them in ELAN.")
 
 _SAVE_AGAIN = "Open it in ELAN, and save it again."
 _URL_START = re.compile(r"^file:(//localhost|//)?", re.IGNORECASE)
@@ -90,7 +90,7 @@ def _parse(file: Path, lines: list[Line]) -> Element:
     except (ElementTree.ParseError, ValueError) as error:
         raise ManifestError(Place(file), f"cannot be read as an ELAN file: {error}", _SAVE_AGAIN) from None
     if root.tag != "ANNOTATION_DOCUMENT":
-        raise ManifestError(Place(file), f"this is XML of {excerpt(root.tag)}, and no ELAN file", _SAVE_AGAIN)
+        raise ManifestError(Place(file), f"this is XML of {excerpt(root.tag)}, not an ELAN file", _SAVE_AGAIN)
     for header in root.iterfind("HEADER"):
         if (units := header.get("TIME_UNITS", "milliseconds")) != "milliseconds":
             raise ManifestError(Place(file), f"its times are in {excerpt(units)}, not in milliseconds", _SAVE_AGAIN)
@@ -101,7 +101,7 @@ def _seconds(file: Path, milliseconds: str) -> float:
     try:
         return float(milliseconds) / 1000
     except ValueError:
-        raise ManifestError(Place(file), f"the time {excerpt(milliseconds)} is no number", _SAVE_AGAIN) from None
+        raise ManifestError(Place(file), f"the time {excerpt(milliseconds)} is not a number", _SAVE_AGAIN) from None
 
 
 def _span(annotation: Element, slots: dict[str | None, float], spans: dict[str | None, Span]) -> Span | None:

@@ -17,11 +17,12 @@ from descant.data.readers.timed.elan import linked_media, read_elan
 from descant.data.readers.timed.kinds import READERS, lines_of, reader_for
 
 SECOND_FILE = Finding(
-    "file(s) are not used, as another serves the same recording", "To use such a file, give its own path."
+    "file", "not used, as another file has the text of the same recording", "To use such a file, give its own path."
 )
 LANGUAGES = Finding(
-    "recording(s) are left out, as they have subtitles in several languages",
-    "Keep only those in the language that is spoken, or take the language out of that file's name.",
+    "recording",
+    "left out for having subtitles in several languages",
+    "Keep only the subtitles in the spoken language, or remove the language from that file's name.",
 )
 
 _TAG = re.compile(r"[^\W\d_]+([-_][\w-]+)?")

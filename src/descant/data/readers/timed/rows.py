@@ -16,16 +16,17 @@ from descant.data.utterance import Utterance
 from descant.textfiles import is_unicode
 
 OUTSIDE = Finding(
-    "cue(s) that lie outside their audio are left out", "Check that the recording is whole, and is the right one."
+    "cue", "left out for lying outside the audio", "Check that the recording is whole, and is the right one."
 )
-CLIPPED = Finding("cue(s) that reach a little beyond their audio are shortened")
-NO_LENGTH = Finding("cue(s) that do not end after they start are left out", "Correct their times.")
-TWICE = Finding("cue(s) that are there twice are used once")
+CLIPPED = Finding("cue", "shortened to fit the audio")
+NO_LENGTH = Finding("cue", "left out, as the end is not after the start", "Correct the times.")
+TWICE = Finding("duplicate cue", "left out")
 OVERLAPPING = Finding(
-    "cue(s) overlap an earlier one, so their audio may hold words that their text lacks",
-    "They are used. To leave them out, edit what `descant data list` writes.",
+    "cue",
+    "overlapping an earlier cue, so the audio may hold words that the text lacks",
+    "Such cues are used. To leave them out, edit the output of `descant data list`.",
 )
-NO_CUES = Finding("file(s) give no utterance", "Check that they hold subtitles, or a tier with a transcript.")
+NO_CUES = Finding("file", "without any utterance", "Check that each file holds subtitles, or a tier with a transcript.")
 
 MAX_OVERHANG_SECONDS = 2.0
 """A subtitle stays on after its words."""
@@ -55,7 +56,9 @@ def _extent(pair: Pair) -> tuple[float, float]:
 
 def _of_pair(manifest: Manifest, pair: Pair, extent: tuple[float, float], root: Path, tally: Tally) -> Iterator[Entry]:
     if not is_unicode(str(pair.media)):
-        raise ManifestError(Place(pair.file), "its recording's path is not UTF-8", "Rename it, as convmv does.")
+        raise ManifestError(
+            Place(pair.file), "its recording's path is not UTF-8", "Rename it in UTF-8, for example with convmv."
+        )
     lines = lines_of(manifest, pair.file)
     reader = reader_for(pair.file, lines)
     cues = reader(pair.file, lines, tally) if reader and any(line.strip() for _, line in lines) else []

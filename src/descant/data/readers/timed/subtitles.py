@@ -13,8 +13,9 @@ from descant.data.readers.entries import ManifestError, Place, excerpt
 from descant.data.readers.lines import Line
 from descant.data.readers.timed import captions
 from descant.data.readers.timed.cues import Cue, Finding, Tally
+from descant.messages import counted
 
-SEVERAL_VOICES = Finding("cue(s) with several voices get no speaker")
+SEVERAL_VOICES = Finding("cue", "with several voices used without a speaker")
 
 SRT_TIMES = re.compile(r"{0}\s*-+ ?>\s*{0}(\s.*)?".format(r"\d\d?:[0-5]?\d:[0-5]?\d[.,]\d{1,3}"))
 _VTT_TIMES = re.compile(r"{0}\s*-->\s*{0}(\s.*)?".format(r"(\d{1,4}:)?[0-5]?\d:[0-5]?\d\.\d{1,3}"))
@@ -59,7 +60,9 @@ def _tidied(lines: list[Line]) -> list[Line]:
     tidy: list[Line] = []
     for place, line in lines:
         if len(line := line.strip()) > _MAX_LINE_CHARACTERS:
-            raise ManifestError(place, f"the line has over {_MAX_LINE_CHARACTERS:,} characters, so it is no subtitle")
+            raise ManifestError(
+                place, f"the line has over {_MAX_LINE_CHARACTERS:,} characters, which is too long for a subtitle"
+            )
         if line or (tidy and tidy[-1][1]):
             tidy.append((place, line))
     return tidy
@@ -88,7 +91,7 @@ def _in_vtt_blocks(lines: list[Line]) -> Iterator[str]:
 def _cues(file: Path, places: list[Place], timed: list[tuple[int, int, str]], tally: Tally) -> list[Cue]:
     """From milliseconds, and text with its markup."""
     if len(timed) != len(places):
-        cause = f"it has {len(places)} line(s) of times, but reads as {len(timed)} cue(s)"
+        cause = f"it has {counted(len(places), 'line')} of times, but reads as {counted(len(timed), 'cue')}"
         raise ManifestError(Place(file), cause, "Save it again with a subtitle editor.")
     cues = []
     for place, (start, end, text) in zip(places, timed, strict=True):

@@ -7,6 +7,7 @@ from descant.data.readers.entries import ManifestError, Place, excerpt
 from descant.data.readers.lines import Line
 from descant.data.readers.timed.cues import Cue, Tally
 from descant.data.readers.timed.tiers import NOT_SPEECH, Tier, speech_of
+from descant.messages import counted
 
 SAVE_AS_TEXT = 'Open it in Praat, and choose "Save as text file".'
 
@@ -38,7 +39,9 @@ def read_textgrid(file: Path, lines: list[Line], tally: Tally) -> list[Cue]:
         if tier["class"] != "IntervalTier":
             tally.add(NOT_SPEECH, Place(file), excerpt(tier["name"]))
         elif len(tier["entries"]) != size:
-            cause = f"the tier {excerpt(tier['name'])} states {size} interval(s), but has {len(tier['entries'])}"
+            cause = (
+                f"the tier {excerpt(tier['name'])} states {counted(size, 'interval')}, but has {len(tier['entries'])}"
+            )
             raise ManifestError(Place(file), cause, f"The file may be cut short. {SAVE_AS_TEXT}")
     return speech_of(file, tiers, tally)
 

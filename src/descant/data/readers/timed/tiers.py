@@ -14,14 +14,15 @@ from descant.data.readers.entries import Place, excerpt
 from descant.data.readers.timed.cues import Cue, Finding, Tally
 from descant.data.readers.timed.descriptions import run_on, spoken
 
-NOT_SPEECH = Finding("tier(s) of points, phones, notes or translations are ignored")
-COVERED = Finding("tier(s) of words are ignored, as another tier has the sentences")
-JOINED = Finding("tier(s) of single words are joined into phrases")
+NOT_SPEECH = Finding("tier", "of points, phones, notes or translations ignored")
+COVERED = Finding("tier", "of words ignored, as another tier has the sentences")
+JOINED = Finding("tier", "of single words joined into phrases")
 LIKE_PHONES = Finding(
-    "tier(s) are ignored, as their intervals are as short as phones", 'If one holds words, end its name with "words".'
+    "tier", "ignored, as the intervals are as short as phones", 'If such a tier holds words, end its name with "words".'
 )
 PARALLEL = Finding(
-    "tier(s) are ignored, as they have the times of another tier, like a translation",
+    "tier",
+    "ignored for having the times of another tier, like a translation",
     'If such a tier is the transcript, put "transcript" in its name.',
 )
 

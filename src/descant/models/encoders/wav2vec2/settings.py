@@ -11,15 +11,16 @@ from descant.settings import Settings, unused_unless
 
 class TopSettings(Settings):
     layers: int = Field(0, ge=0, le=64)
-    """Small convolutional layers that correct the pretrained network's output. They suit a frozen network."""
+    """Number of small convolutional layers on top of the pretrained network. They are useful when that network is
+    frozen."""
     dim: Width = 256
-    """Their width."""
+    """Width of the top layers."""
     kernel: OddCount = 9
-    """Frames that each of them sees."""
+    """Kernel size of the top layers, in frames."""
     depths: tuple[float, ...] = Field((0.25, 0.5, 0.75, 1.0), min_length=1, max_length=64)
-    """Where they read the Transformer: 0.5 is after half of its layers."""
+    """Depths at which the top layers take the Transformer's outputs: 0.5 is after half of the Transformer's layers."""
     dropout: float = Field(0.2, ge=0, lt=1)
-    """Dropout on what they read, and inside them."""
+    """Dropout on the top layers' input, and inside the top layers."""
 
     @model_validator(mode="after")
     def _reads_the_output(self) -> Self:
@@ -36,35 +37,35 @@ class Wav2Vec2Settings(LayerSettings):
     dim: Width = Field(768, multiple_of=2)
     """Width of the Transformer."""
     heads: Count = 12
-    """Attention heads, which share that width."""
+    """Attention heads. `dim` must be a multiple of this number."""
     feedforward_dim: Width = 3072
     """Hidden width of the feed-forward modules."""
     layers: Count = 12
     """Layers of the Transformer."""
     layer_drop: float = Field(0.05, ge=0, lt=1)
-    """Share of the micro-batches in which a layer is passed over."""
+    """LayerDrop: fraction of the micro-batches in which a layer is skipped."""
     norm_first: bool = False
-    """Normalise ahead of each module, as the large layout does, and not after it."""
+    """Put the layer norm before each module (pre-norm), as the large models do."""
     normalise_audio: bool = True
     """Give each utterance a mean of 0 and a variance of 1."""
     conv_channels: tuple[Width, ...] = Field((512,) * 7, min_length=1, max_length=16)
     """Channels of each convolution on the waveform."""
     conv_kernels: tuple[Count, ...] = (10, 3, 3, 3, 3, 2, 2)
-    """Their kernels."""
+    """Kernel size of each convolution on the waveform."""
     conv_strides: tuple[Count, ...] = (5, 2, 2, 2, 2, 2, 2)
-    """Their strides."""
+    """Stride of each convolution on the waveform."""
     conv_bias: bool = False
-    """Whether they have biases."""
+    """Whether the convolutions on the waveform have biases."""
     conv_norm: Literal["group", "layer"] = "group"
-    """`group` normalises the first one's channels over time; `layer` normalises every one's frames."""
+    """`group` puts a group norm after the first convolution; `layer` puts a layer norm after every convolution."""
     projection_norm: bool = True
-    """Normalise their output before it is projected to the Transformer's width."""
+    """Normalise the convolutions' output before it is projected to the Transformer's width."""
     position_kernel: int = Field(128, ge=1, le=1024)
-    """Kernel of the convolution that tells the Transformer about positions."""
+    """Kernel size of the positional convolution."""
     position_groups: Count = 16
-    """Its groups of channels."""
+    """Groups of the positional convolution."""
     norm_epsilon: float = Field(1e-5, gt=0, le=1)
-    """What the Transformer's normalisations add to the variance."""
+    """Epsilon of the Transformer's layer norms."""
     top: TopSettings = TopSettings()
 
     @model_validator(mode="after")
@@ -76,5 +77,5 @@ class Wav2Vec2Settings(LayerSettings):
         return self
 
     def fields_not_in_use(self) -> dict[str, str]:
-        reason = "under model.wav2vec2.top.layers the pretrained network has no noise"
+        reason = "under model.wav2vec2.top.layers the pretrained network runs without dropout"
         return unused_unless(not self.top.layers, ["dropout", "layer_drop"], reason)

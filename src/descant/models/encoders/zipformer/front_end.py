@@ -8,6 +8,7 @@ from torch.nn import functional
 from descant.errors import DescantError
 from descant.kernels.products import linear
 from descant.kernels.zipformer.swoosh_plain import RIGHT
+from descant.messages import counted
 from descant.models.encoders.zipformer.depthwise import DepthwiseConv, convolve_valid
 from descant.models.encoders.zipformer.swoosh import feed_forward, swoosh
 from descant.models.layers.blocks import DROPOUT_RATE, BiasNorm, add_update, with_initial_scale
@@ -23,7 +24,8 @@ def reduced_bins(feature_dim: int) -> int:
     """The frequency bins that the strided convolutions leave."""
     if feature_dim < MIN_BINS:
         raise DescantError(
-            f"A Zipformer cannot read features with only {feature_dim} bins.", f"Use {MIN_BINS} bins or more."
+            f"A Zipformer cannot read features with only {counted(feature_dim, 'bin')}.",
+            f"Use {MIN_BINS} bins or more.",
         )
     return (feature_dim - 3) // 4
 

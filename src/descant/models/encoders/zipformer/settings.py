@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from descant.messages import counted
 from descant.models.layers.sizes import Count, Width
 from descant.search.chunks import NO_LIMIT, ChunkFrames
 from descant.settings import Settings, unused_unless
@@ -49,19 +50,19 @@ class ZipformerSettings(Settings):
     """The encoder. Lists have one entry per stack; the defaults are the published medium size."""
 
     downsampling: tuple[Count, ...] = Field((1, 2, 4, 8, 4, 2), min_length=1, max_length=64)
-    """Each stack runs at 50 Hz divided by this."""
+    """Downsampling factor of each stack. A stack's frame rate is 50 Hz divided by its factor."""
     layers: tuple[Count, ...] = (2, 2, 3, 4, 3, 2)
     """Layers in each stack."""
     dims: tuple[Width, ...] = (192, 256, 384, 512, 384, 256)
-    """Channels of each stack; the encoder's output has the largest number."""
+    """Channels of each stack. The encoder's output is as wide as the widest stack."""
     unmasked_dims: tuple[Width, ...] = (192, 192, 256, 256, 256, 192)
     """Channels of each stack that training never masks."""
     feedforward_dims: tuple[Width, ...] = (512, 768, 1024, 1536, 1024, 768)
-    """Hidden width of a layer's middle feed-forward module; the other two have 3/4 and 5/4 of it."""
+    """Hidden width of a layer's middle feed-forward module. The other two modules have 3/4 and 5/4 of this width."""
     heads: tuple[Count, ...] = (4, 4, 4, 8, 4, 4)
     """Attention heads."""
     kernels: tuple[Count, ...] = (31, 31, 15, 15, 15, 31)
-    """Frames spanned by the depthwise convolutions; odd."""
+    """Kernel size of the depthwise convolutions, in frames. It must be odd."""
     query_head_dim: Count | tuple[Count, ...] = 32
     """Width of a head's queries and keys; one number serves all stacks."""
     value_head_dim: Count | tuple[Count, ...] = 12
@@ -69,21 +70,22 @@ class ZipformerSettings(Settings):
     pos_head_dim: Count | tuple[Count, ...] = 4
     """Width of a head's position queries; one number serves all stacks."""
     pos_dim: Width = Field(48, multiple_of=2)
-    """Width of the code for relative positions."""
+    """Width of the relative positional encoding."""
     front_channels: tuple[Width, Width, Width] = (8, 32, 128)
-    """Channels of the front end's three convolutions; its ConvNeXt block widens the last threefold."""
+    """Channels of the front end's three convolutions. The ConvNeXt block's hidden width is three times the last
+    number."""
     balancers: bool = True
-    """Edit gradients so that each channel keeps a sound mean and size."""
+    """Use Balancers, which modify gradients to keep each channel's mean and magnitude within limits."""
     whiten: bool = True
-    """Edit gradients so that no few directions dominate a module's output."""
+    """Use Whiten modules, which modify gradients so that a module's output is not dominated by a few directions."""
     causal: bool = False
     """Let each frame see only its own chunk and earlier ones, so that the model can stream."""
     chunk_frames: tuple[ChunkFrames, ...] = Field((16, 32, 64, NO_LIMIT), min_length=1, max_length=64)
     """A causal model trains each micro-batch with one of these chunk sizes, in frames of 20 ms; -1 for full context."""
     left_frames: tuple[ChunkFrames, ...] = Field((64, 128, 256, NO_LIMIT), min_length=1, max_length=64)
-    """And with one of these left contexts, in frames of 20 ms; -1 for no limit."""
+    """A causal model trains each micro-batch with one of these left contexts, in frames of 20 ms; -1 for no limit."""
     tail_frames: int = Field(0, ge=0, le=500)
-    """Half of a causal model's training utterances end in up to this many frames of 20 ms of digital silence."""
+    """For a causal model, append up to this many 20 ms frames of digital silence to half of the training utterances."""
 
     @model_validator(mode="after")
     def _check_stacks(self) -> Self:
@@ -91,7 +93,10 @@ class ZipformerSettings(Settings):
         for name in _SETTING_OF_SHAPE.values():
             value = getattr(self, name)
             if isinstance(value, tuple) and len(value) != count:
-                raise ValueError(f"{name} has {len(value)} entries, but downsampling has {count}: give one per stack")
+                raise ValueError(
+                    f"{name} has {counted(len(value), 'entry', 'entries')}, but downsampling has {count}: give one "
+                    "per stack"
+                )
         if any(kernel % 2 == 0 for kernel in self.kernels):
             raise ValueError(f"kernels must be odd, but are {list(self.kernels)}")
         if any(stack.unmasked_dim > stack.dim for stack in self.stacks):

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from descant.messages import counted
 from descant.models.layers.sizes import Count, Width
 from descant.search.chunks import NO_LIMIT, ChunkFrames
 from descant.settings import Settings
@@ -41,35 +42,40 @@ class Zipformer1Settings(Settings):
     """Lists have one entry per stack; the defaults are the published size."""
 
     downsampling: tuple[Count, ...] = Field((1, 2, 4, 8, 2), min_length=1, max_length=64)
-    """Each stack runs at 50 Hz divided by this."""
+    """Downsampling factor of each stack. A stack's frame rate is 50 Hz divided by its factor."""
     layers: tuple[Count, ...] = (2, 4, 3, 2, 4)
     """Layers in each stack."""
     dims: tuple[Width, ...] = (384,) * 5
-    """Channels of each stack. They never fall, and grow only in a stack that is downsampled."""
+    """Channels of each stack. A stack is never narrower than the stack before, and is wider only if it is
+    downsampled."""
     unmasked_dims: tuple[Width, ...] = (256,) * 5
     """Channels of each stack that training never masks."""
     attention_dims: tuple[Width, ...] = (192,) * 5
-    """Width of the queries and keys of all heads together; the values have half of it."""
+    """Width of the queries and keys of all heads together. The values have half of this width."""
     feedforward_dims: tuple[Width, ...] = (1024, 1024, 2048, 2048, 1024)
     """Hidden width of a layer's three feed-forward modules."""
     heads: tuple[Count, ...] = (8,) * 5
     """Attention heads."""
     kernels: tuple[Count, ...] = (31,) * 5
-    """Frames spanned by the depthwise convolutions; odd."""
+    """Kernel size of the depthwise convolutions, in frames. It must be odd."""
     front_channels: tuple[Width, Width, Width] = (8, 32, 128)
     """Channels of the front end's three convolutions."""
     dropout: float = Field(0.1, ge=0, lt=1)
-    """Dropout after the front end, in the feed-forward modules and on the position code."""
+    """Dropout after the front end, in the feed-forward modules and on the positional encoding."""
     balancers: bool = True
-    """Edit gradients so that each channel keeps a sound share of positive values and a sound size."""
+    """Use Balancers, which modify gradients to keep each channel's magnitude and fraction of positive values within
+    limits."""
     whiten: bool = True
-    """Edit gradients so that no few directions dominate the keys, the values or a layer's output."""
+    """Use Whiten modules, which modify gradients so that keys, values and layer outputs are not dominated by a few
+    directions."""
     chunk_frames: tuple[ChunkFrames, ...] = Field(
         (8, 16, 24, 32, 40, 48, NO_LIMIT, NO_LIMIT), min_length=1, max_length=1024
     )
-    """With `model.causal`, each micro-batch trains with one of these chunks, in frames of 20 ms; -1 for none."""
+    """With `model.causal`, each micro-batch trains with one of these chunk sizes, in frames of 20 ms; -1 for full
+    context."""
     left_chunks: int = Field(4, ge=NO_LIMIT, le=256)
-    """The earlier chunks that attention sees, also in decoding unless `search.left_frames` is set; -1 for all."""
+    """How many earlier chunks attention sees; -1 for all. Decoding uses this number too, unless `search.left_frames` is
+    set."""
 
     @field_validator("left_chunks")
     @classmethod
@@ -83,7 +89,10 @@ class Zipformer1Settings(Settings):
         count = len(self.downsampling)
         for name in _PER_STACK:
             if (entries := len(getattr(self, name))) != count:
-                raise ValueError(f"{name} has {entries} entries, but downsampling has {count}: give one per stack")
+                raise ValueError(
+                    f"{name} has {counted(entries, 'entry', 'entries')}, but downsampling has {count}: give one per "
+                    "stack"
+                )
         for index, (stack, before) in enumerate(zip(self.stacks, self.input_dims, strict=True)):
             rules = {
                 "kernels must be odd": stack.kernel % 2 == 1,

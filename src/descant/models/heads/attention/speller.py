@@ -16,17 +16,18 @@ from descant.settings import Settings
 
 class SpellerSettings(Settings):
     dim: Width = 1024
-    """Width of the LSTM layers. An encoder of another width is projected to it."""
+    """Width of the LSTM decoder. An encoder output of another width is projected to this width."""
     layers: Count = 2
     """LSTM layers."""
     attention: Literal["scaled_dot", "multi_head", "additive", "location"] = "multi_head"
-    """`location` also sees where the last token was found, which helps on little data but goes token by token."""
+    """The attention mechanism. `location` also uses the previous attention weights, which helps on little data but is
+    slower."""
     heads: Count = 4
     """Heads of `multi_head` attention."""
     attention_dim: Width | None = None
     """Hidden width of `additive` and `location` attention; by default `dim`."""
     location_kernel: Count = 3
-    """Frames of the previous weights that `location` attention sees."""
+    """Kernel size, in frames, of the convolution over the previous weights in `location` attention."""
     dropout: float = Field(0.3, ge=0, lt=1)
     """Dropout before each LSTM layer and before the output's two layers."""
 
