@@ -63,6 +63,8 @@ def test_it_learns_with_the_recognisers_tokens_and_normalisation(alone, texts):
         {"id": "1", "text": "...", "reason": "empty after normalisation"}
     ]
     assert not re.search(r"audio|hours|minutes|seconds|utterance|\d s\b|no effect", alone.messages)
+    assert f"descant transcribe {texts / 'asr'} AUDIO --lm {alone.out / 'model'}" in alone.messages
+    assert f"perplexity {alone.logged('dev')[12]['perplexity']:.2f}." in alone.messages
 
 
 def test_two_processes_resume_to_the_same_bytes_without_the_recogniser(alone, texts, tmp_path):

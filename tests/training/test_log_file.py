@@ -1,6 +1,5 @@
 import json
 import shlex
-import signal
 
 import pytest
 from runs import descant, read_lines, write_lines
@@ -31,7 +30,7 @@ def test_the_log_keeps_every_start_with_its_warnings_and_its_failure(toy, tmp_pa
 
 
 def test_the_log_tells_of_the_death_of_the_rank_that_wrote_it(toy):
-    toy.run(1, faults={"signal": {"rank": 0, "from": 2, "number": int(signal.SIGKILL)}}, status=1)
+    toy.run(1, faults={"signal": {"rank": 0, "from": 2, "name": "SIGKILL"}}, status=1)
     assert "killed by SIGKILL" in log_of(toy)
 
 
