@@ -101,7 +101,7 @@ def test_lack_of_memory_outside_a_step_blames_no_code(toy):
         (signal.SIGSEGV, "SIGSEGV", "Compiled code crashed"),
         (signal.SIGBUS, "SIGBUS", "Either shared memory is full.*mapped"),
         (signal.SIGILL, "SIGILL", ".*an instruction that this processor lacks"),
-        (signal.SIGTERM, "SIGTERM", "told to end"),
+        (signal.SIGTERM, "SIGTERM", "The rank was told to end"),
         (40, "signal 40", "Find what sent that signal"),
     ],
 )
