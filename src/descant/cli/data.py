@@ -37,6 +37,7 @@ def plan(
     train: TrainManifest,
     overrides: Overrides = None,
     weights: Weights = None,
+    init: Annotated[Path | None, Option(help="A model to fine-tune, as for `train`.")] = None,
     json: Json = False,
     audio_root: AudioRoot = None,
     run_pipes: RunPipes = False,
@@ -44,7 +45,8 @@ def plan(
     """Show what training would do, without reading audio. It gives the steps, batch shapes, padding and exclusions."""
     from descant.api import planning
 
-    print_figures(planning.plan(recipe, overrides or (), train=train, weights=parse_weights(weights)), json)
+    figures = planning.plan(recipe, overrides or (), train=train, weights=parse_weights(weights), init=init)
+    print_figures(figures, json)
 
 
 @app.command("list")

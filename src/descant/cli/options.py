@@ -19,7 +19,7 @@ TrainManifest = Annotated[
 Weights = Annotated[str | None, Option(help="Relative number of passes through each --train in an epoch, such as 1,3.")]
 Trials = Annotated[Path | None, Option(help="A list of trials for a speaker model. Default: drawn from the data.")]
 Manifest = Annotated[Path, Argument(help="A manifest, a table or a folder of recordings.")]
-Model = Annotated[Path, Argument(help="A model folder, a checkpoint, a run, or a Hugging Face name or folder.")]
+Model = Annotated[Path, Argument(help="A model folder or file, a checkpoint, a run, or a Hugging Face name or folder.")]
 Run = Annotated[Path, Argument(help="A run's folder: the --out of `descant train`.")]
 Gpus = Annotated[str | None, Option(help="GPUs by nvidia-smi's numbers, such as 1,2,3. Default: all visible GPUs.")]
 CpuProcs = Annotated[int | None, Option(help="Use the CPU, with this many processes.")]
