@@ -51,7 +51,7 @@ def test_a_speaker_is_enrolled_without_the_test_recordings(tmp_path, caplog):
     assert found(tmp_path, "ann ann-w target\nbo ann-w nontarget") == [([0, 1], [2], True), ([3, 4, 5], [2], False)]
     assert not caplog.records
     assert found(tmp_path, "ann ann-x target", UTTERANCES[:1]) == [([0], [0], True)]
-    assert "flatters" in caplog.text
+    assert "the EER will be too low" in caplog.text
 
 
 @pytest.mark.parametrize(

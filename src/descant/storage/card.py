@@ -10,7 +10,7 @@ from typing import Any
 
 from descant.errors import DescantError
 from descant.files import parse_yaml, to_yaml
-from descant.messages import counted, printable
+from descant.messages import counted, format_duration, printable
 from descant.storage.layout import CARD_FILE
 from descant.storage.summary import Training, describe_model, training_in_run, weights_crc
 
@@ -91,7 +91,7 @@ def describe_figures(figures: Mapping[str, float]) -> str:
         if name in _COUNTS:
             return counted(int(value), name.removesuffix("s"))
         if name == "hours":
-            return f"{value:,.1f} hours" if value >= 1 else f"{60 * value:.1f} minutes"
+            return format_duration(value * 3600)
         return f"{_RATES[name]} {value:.2f}%" if name in _RATES else f"{_OTHER_NAMES.get(name, name)} {value:.4g}"
 
     return ", ".join(describe(name, value) for name, value in figures.items() if name not in _VARIANTS)
