@@ -1,3 +1,5 @@
+import re
+
 """A model's card, a model as one file, and a model by its Hugging Face name."""
 
 import hashlib
@@ -39,7 +41,8 @@ def members(file):
 def test_a_finished_model_has_a_card_without_private_details(undisturbed_ecapa, tones):
     text = (undisturbed_ecapa.out / "model/README.md").read_text()
     assert yaml.safe_load(text.split("---\n")[1])["library_name"] == "descant"
-    assert f"EER {undisturbed_ecapa.logged('dev')[16]['eer']:.2f}%" in text and "60 utterances, 0.7 minutes" in text
+    assert f"EER {undisturbed_ecapa.logged('dev')[16]['eer']:.2f}%" in text
+    assert re.search(r"60 utterances, 4\d(\.\d)? s\b", text)
     assert tones.name not in text and "jsonl" not in text
 
 
