@@ -1,9 +1,8 @@
-import re
-
 """A model's card, a model as one file, and a model by its Hugging Face name."""
 
 import hashlib
 import json
+import re
 import shutil
 import stat
 import zipfile
