@@ -8,7 +8,6 @@ from torch import Tensor
 from descant.errors import DescantError
 from descant.kernels.backend import sum_dtype
 from descant.kernels.ranges import prune_ranges
-from descant.messages import counted
 from descant.rnnt.arguments import as_boundary, as_ranges, check_floats
 from descant.rnnt.recursion import is_modified
 
@@ -26,7 +25,7 @@ def _widened(s_range: int, boundary: Tensor) -> int:
     if needed > s_range and "widened" not in _announced:
         _announced.add("widened")
         logger.warning(
-            f"An utterance of {counted(tokens, 'symbol')} in {counted(frames, 'frame')} needs a wider prune range "
+            f"An utterance of {tokens} symbols in {frames} frame{'s' * (frames != 1)} needs a wider prune range "
             f"than {s_range}, so its "
             f"batch uses {needed}. Later batches are widened without notice."
         )

@@ -10,7 +10,6 @@ from torch import Tensor
 from descant.errors import DescantError
 from descant.kernels.backend import sum_dtype
 from descant.kernels.lattice import lattice
-from descant.messages import counted
 from descant.rnnt.arguments import RNNT_TYPES, as_boundary, check_choice, check_floats
 
 
@@ -45,7 +44,7 @@ def is_modified(px: Tensor, py: Tensor, px_name: str = "px", py_name: str = "py"
     check_floats(py_name, py, px, B=px.shape[0], rows=px.shape[1] + 1, T=None)
     if px.shape[2] != py.shape[2] and px.shape[2] != py.shape[2] + 1:
         raise DescantError(
-            f"`{px_name}` has {counted(px.shape[2], 'frame')} and `{py_name}` has {py.shape[2]}.",
+            f"`{px_name}` has {px.shape[2]} frame{'s' * (px.shape[2] != 1)} and `{py_name}` has {py.shape[2]}.",
             f"Give `{px_name}` one frame more for the regular type, and the same number for the others.",
         )
     return bool(px.shape[2] == py.shape[2])
@@ -73,7 +72,8 @@ def joint_mutual_information_recursion(
     """
     if len(px) != len(py) or len(px) == 0:
         raise DescantError(
-            f"`px` has {counted(len(px), 'term')} and `py` has {len(py)}.", "Give both the same number, at least 1."
+            f"`px` has {len(px)} term{'s' * (len(px) != 1)} and `py` has {len(py)}.",
+            "Give both the same number, at least 1.",
         )
     scores, (px_grad, py_grad) = mutual_information_recursion(
         sum(px[1:], px[0]), sum(py[1:], py[0]), boundary, return_grad=True
