@@ -40,7 +40,10 @@ def index_of(data):
     return Index.open(Path(manifest))
 
 
-def test_rows_that_a_callback_interrupts_resume_to_the_weights_of_their_manifest(undisturbed_toy, tmp_path):
+def test_rows_that_a_callback_interrupts_resume_to_the_weights_of_their_manifest(
+    undisturbed_toy, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(undisturbed_toy.recipe.parent)  # Where the recipe that it extends lies.
     job, seen = undisturbed_toy, []
     recipe = yaml.safe_load(job.recipe.read_text())
     rows = [

@@ -60,6 +60,14 @@ def test_a_bad_file_has_its_line_and_stops_no_other(model, capsys, mode):
     assert [(line["audio"], line["text"]) for line in lines] == expected
 
 
+def test_a_fault_of_many_files_is_shown_once_and_json_keeps_each(model, capsys):
+    for number in range(50):
+        Path(f"in/empty {number}.wav").touch()
+    printed = command(capsys, "transcribe", model, "in", "--json", status=2)
+    assert printed.err.count("is empty") == 1 and "occurs 50 times" in printed.err
+    assert sum("error" in json.loads(line) for line in printed.out.splitlines()) == 50
+
+
 def test_a_folder_always_names_its_files(model, capsys):
     text = command(capsys, "transcribe", model, "other/b.wav").out
     assert command(capsys, "transcribe", model, "other").out == f"other/b.wav\t{text}"

@@ -20,6 +20,7 @@ from descant.inference.loaded import LoadedModel
 from descant.inference.plda import PldaRequest, fit_plda
 from descant.inference.prediction import in_groups
 from descant.messages import counted, list_some
+from descant.repeats import warn_of
 from descant.scoring.detection import Tradeoff, check_both_kinds
 from descant.scoring.plda import mean_embedding
 from descant.scoring.reliability import one_session_each, too_few_trials
@@ -72,7 +73,7 @@ def embed_voices(model: LoadedModel, recordings: Iterable[Recording]) -> Iterato
     """None, with a warning, for a recording that holds no voice."""
     for result in embed_each(model, recordings, needs_voice=True):
         if isinstance(result, Silent):
-            logger.warning("%s, so it matches no speaker.", result.problem)
+            warn_of(result.problem.partition(": ")[0], f"{result.problem}, so it matches no speaker.")
         yield None if isinstance(result, Silent) else unless_failed(result)
 
 
@@ -165,7 +166,8 @@ def _embed_cohort(
         groups[names[code] or row].append(row)
     if min(len(groups), top) < 2:
         raise DescantError(
-            f"The top {top} of the {counted(len(groups), 'speaker')} in {manifest} have no deviation to normalise by.",
+            f"The top {top} of the {counted(len(groups), 'speaker')} in {manifest} give no standard deviation to "
+            "normalise the scores by.",
             "Give a cohort of many speakers, such as the training data, and a --top of 2 or more.",
         )
     if len(groups) < top:

@@ -57,7 +57,7 @@ class Outputs:
             raise DescantError(f"{path} is a model.", ANOTHER_NAME)
         if is_foreign and not self._overwrite:
             raise DescantError(
-                f"Cannot write {kind.name} to {path}: that file exists, and descant did not write it as one.",
+                f"Cannot write {kind.name} to {path}: that file exists, and is not an earlier output of this kind.",
                 "Choose another name, or pass --overwrite.",
             )
 

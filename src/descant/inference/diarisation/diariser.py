@@ -20,6 +20,8 @@ from descant.inference.diarisation.windows import cut_windows, embed_windows
 from descant.inference.identification import Identifier
 from descant.inference.loaded import LoadedModel
 from descant.inference.voices import Voices
+from descant.messages import counted, format_duration
+from descant.repeats import warn_of
 from descant.tasks.abilities import Embeds
 from descant.transcripts.turns import Diarisation, Turn
 
@@ -40,7 +42,7 @@ class Diariser:
         if speakers is not None and not (isinstance(speakers, Integral) and 1 <= speakers <= MOST_SPEAKERS):
             raise DescantError(
                 f"Cannot split a recording among {speakers!r} speakers.",
-                f"Give a whole number from 1 to {MOST_SPEAKERS}, or leave it out to have it found.",
+                f"Give a whole number from 1 to {MOST_SPEAKERS}, or leave it out to have the number estimated.",
             )
         if threshold is not None and voices is None:
             logger.warning("The threshold has no effect: it is for naming enrolled voices, and none are given.")
@@ -57,7 +59,8 @@ class Diariser:
     ) -> Diarisation:
         if seconds > MAX_HOURS * 3600:
             raise AudioError(
-                f"{name} lasts {seconds / 3600:.1f} hours, and at most {MAX_HOURS} are diarised.", "Cut it into parts."
+                f"{name} lasts {format_duration(seconds)}, and at most {MAX_HOURS} hours are diarised.",
+                "Cut it into parts.",
             )
 
         def embed(windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -72,7 +75,7 @@ class Diariser:
         turns = with_names(join_turns(parts, list(map(str, labels)), seconds), self._identifier, embed)
         found = Diarisation([_on_the_clock(turn, delay) for turn in turns])
         if self._speakers and (count := len(found.speakers)) < self._speakers:
-            logger.warning("%s has too little speech for %d speakers; it gets %d.", name, self._speakers, count)
+            warn_of(name, f"{name} has too little speech for {counted(self._speakers, 'speaker')}; it gets {count}.")
         return found
 
 
