@@ -177,13 +177,13 @@ def test_the_outline_takes_every_setting_of_a_preset(preset):
         check_outline(values | {"optimizer": {"lr": 1}}, values["task"], preset)
 
 
-def test_a_bad_setting_is_refused_without_importing_torch(tmp_path):
+def test_a_bad_setting_is_refused_without_importing_torch_or_numpy(tmp_path):
     code = """
 import sys, descant
 try:
     descant.train("conformer", "model.conformer.layers=-1", train="train.jsonl", out="run")
 except descant.DescantError as error:
-    print(error.problem, "torch" in sys.modules)
+    print(error.problem, "torch" in sys.modules or "numpy" in sys.modules)
 """
     printed = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True).stdout
     assert "model.conformer.layers is invalid" in printed and printed.endswith("False\n")

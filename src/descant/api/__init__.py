@@ -1,5 +1,9 @@
-"""The Python interface. The command line is a thin layer over it."""
+"""The Python interface. The command line is a thin layer over it.
 
+Whatever needs NumPy is imported late, so that `train` refuses a bad setting at once.
+"""
+
+import importlib
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,15 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from descant import recipes
-from descant.api.comparison import compare as compare
-from descant.api.comparison import report as report
 from descant.api.data import Data, as_manifests, data_sets
-from descant.api.downloading import download as download
-from descant.api.information import info as info
-from descant.api.information import presets as presets
-from descant.api.labelling import label as label
-from descant.api.language_model import check_init, with_recognisers_text
-from descant.api.ngrams import estimate_lm as estimate_lm
 from descant.api.runs import Callback, Callbacks, read_run
 from descant.api.runs import TrainedRun as TrainedRun
 from descant.arguments import checked
@@ -24,24 +20,45 @@ from descant.cluster.devices import DeviceRequest, parse_gpus
 from descant.cluster.launch import before_launch, launch
 from descant.errors import DescantError
 from descant.files import read_yaml
-from descant.interop.importers import hub
-from descant.interop.importers.pretrained import imported
 from descant.messages import callers_level, messages_at
 from descant.recipes import Overrides, RecipeSource
 from descant.storage.beginning import Beginning
 from descant.storage.checkpoints import Checkpoints, find_model
 from descant.storage.layout import SETTINGS_FILE, RunFolder
 from descant.storage.origin import began_from, model_to_inherit_from
-from descant.storage.outputs import Outputs
 from descant.user_code import classes_named_in
 
 if TYPE_CHECKING:
     import torch
 
+    from descant.api.comparison import compare as compare
+    from descant.api.comparison import report as report
+    from descant.api.downloading import download as download
+    from descant.api.information import info as info
+    from descant.api.information import presets as presets
+    from descant.api.labelling import label as label
+    from descant.api.ngrams import estimate_lm as estimate_lm
     from descant.api.trained import TrainedModel
     from descant.inference.guidance.knowledge import HotWordList
 
 PathLike = str | os.PathLike[str]
+
+_HOMES = {
+    "compare": "comparison",
+    "report": "comparison",
+    "download": "downloading",
+    "info": "information",
+    "presets": "information",
+    "label": "labelling",
+    "estimate_lm": "ngrams",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 @checked
@@ -88,6 +105,8 @@ def train(
         overrides = overrides if isinstance(overrides, Mapping) else recipes.parse_overrides(overrides)
         layers = recipes.Layers.read(recipe, overrides, with_init=init is not None)
         layers.check(source)
+        from descant.storage.outputs import Outputs
+
         reads_audio = layers.values().get("task") != "language_model"
         first, *more = (_checked("train", path) for path in as_manifests(train_sets, "train", reads_audio))
         dev_sets = [_checked("dev", path) for path in as_manifests(dev_sets, "dev", reads_audio)]
@@ -122,6 +141,9 @@ def train(
 
 def _stored_form(init: Path, run: RunFolder) -> Path | None:
     """None for the pretrained model that the run has begun from, so that resuming needs no network."""
+    from descant.interop.importers import hub
+    from descant.interop.importers.pretrained import imported
+
     return None if hub.is_pretrained(init) and began_from(run) == str(init) else imported(init)
 
 
@@ -142,6 +164,8 @@ def _resolve(
     recipe: RecipeSource, overrides: Overrides, run: RunFolder, init: str | None, named: Path | None = None
 ) -> dict[str, Any]:
     """The recipe's values, what to warn of, and the command that a new run records."""
+    from descant.api.language_model import check_init, with_recognisers_text
+
     if Checkpoints(run).steps() and run.record.is_file() and run.read_record()["format"] == 1:
         init = None
     stored = read_yaml(find_model(Path(init)) / SETTINGS_FILE) if init else None
