@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, create_model
+from pydantic import AfterValidator, ConfigDict, Field, create_model
 
 from descant.settings import Settings, validate
 from descant.user_code import checked_name
@@ -30,6 +30,11 @@ _LIMITS = {
     "minItems": "min_length",
     "maxItems": "max_length",
 }
+
+
+class _Section(Settings):
+    # Looking for docstrings in the source, and a validator for each inner section, would take most of the time.
+    model_config = ConfigDict(use_attribute_docstrings=False, defer_build=True)
 
 
 def check_outline(values: Mapping[str, Any], task: object, source: str) -> None:
@@ -54,7 +59,7 @@ def _section(schemas: Mapping[str, Any]) -> type[Settings]:
         else:
             fields[name] = _hint(schema), None
     fields |= {name: (_section(each), None) for name, each in inner.items()}
-    return create_model("Section", __base__=Settings, **fields)
+    return create_model("Section", __base__=_Section, **fields)
 
 
 def _hint(schema: Mapping[str, Any]) -> Any:
