@@ -23,17 +23,15 @@ OUTLIER_CLUSTERS = 6
 FEWEST_WINDOWS = 3
 """Of a first cluster, on average."""
 
-SPREADS_APART = 0.55
-COSINE_LOST = 0.25
+SPREADS_APART = 0.5
+COSINE_LOST = 0.23
 """Two clusters are two voices if the cosine between their windows is lower than that within one voice, by either
 SPREADS_APART spreads or this fraction. The first suits a model whose cosines are all high, the second any other."""
-SECOND_VOICE = 1.6
+SECOND_VOICE = 1.4
 """A recording has one speaker unless some two clusters are this many times as far apart."""
 DOUBT_SECONDS, DOUBT_FRACTION = 1.5, 0.05
 """A cluster with only so many seconds, or only this fraction of all speech, must be twice as far from the others.
 The more someone says, the likelier it is that a few passages sound unlike the rest."""
-PRIOR_SECONDS = 10.0
-"""A cluster's own spread counts as much as the recording's once it has this much speech."""
 CHANGE_COST, CHANGE_COST_AT_PAUSE = 2.0, 0.7
 """Of a change of speaker, in spreads."""
 
@@ -46,9 +44,8 @@ class _Windows:
     """(N,): 1 for a window of full length."""
     seconds: np.ndarray
     """(N,): the speech that each adds to the windows before it."""
-    spreads: np.ndarray
-    """(N,): one minus the cosine with a neighbour."""
     spread: float
+    """One minus the cosine of a window with its nearer neighbour, on average."""
     change_costs: np.ndarray
     """(N,): of a change of speaker before each."""
 
@@ -81,7 +78,7 @@ def _describe(embeddings: np.ndarray, windows: np.ndarray) -> _Windows:
     spread = max(float(np.average(spreads, weights=weights**2)), 1e-9)
     previous_ends = np.append(0, ends[:-1])
     costs = np.where(starts > previous_ends, CHANGE_COST_AT_PAUSE, CHANGE_COST)
-    return _Windows(vectors, weights, ends - np.maximum(starts, previous_ends), spreads, spread, costs)
+    return _Windows(vectors, weights, ends - np.maximum(starts, previous_ends), spread, costs)
 
 
 def _first_clusters(windows: _Windows, fewest: int) -> np.ndarray:
@@ -102,7 +99,7 @@ def _first_clusters(windows: _Windows, fewest: int) -> np.ndarray:
 def _with_outliers_apart(windows: _Windows, labels: np.ndarray) -> np.ndarray:
     """Someone who says little is too small a part of the graph, so the passages that fit worst get clusters too."""
     labels, total = labels.copy(), len(labels)
-    misfits = np.square(windows.vectors - _means(windows, labels, windows.vectors)[labels]).sum(1)
+    misfits = np.square(windows.vectors - _centres(windows, labels)[labels]).sum(1)
     for _ in range(min(OUTLIER_CLUSTERS, total // (4 * FEWEST_WINDOWS))):
         first = np.convolve(misfits * windows.weights, np.ones(FEWEST_WINDOWS), "valid").argmax()
         passage = slice(first, first + FEWEST_WINDOWS)
@@ -115,14 +112,11 @@ def _with_outliers_apart(windows: _Windows, labels: np.ndarray) -> np.ndarray:
 
 def _separations(windows: _Windows, labels: np.ndarray) -> np.ndarray:
     """(K, K): over 1 where two clusters are two voices."""
-    centres, seconds = _means(windows, labels, windows.vectors), np.bincount(labels, windows.seconds)
-    own_spreads = _means(windows, labels, windows.spreads[:, None])[:, 0]
-    spreads = (own_spreads * seconds + windows.spread * PRIOR_SECONDS) / (seconds + PRIOR_SECONDS)
+    centres, seconds = _centres(windows, labels), np.bincount(labels, windows.seconds)
     # The centre of a few windows is off by chance, which adds to its distance from any other.
-    chance = spreads * WINDOW_SECONDS / seconds
+    chance = windows.spread * WINDOW_SECONDS / seconds
     cosine_lost = (_squared_distances(centres, centres) - chance - chance[:, None]) / 2
-    spread = (spreads + spreads[:, None]) / 2
-    needed = np.minimum(SPREADS_APART * spread, COSINE_LOST * np.maximum(1 - spread, 0.1))
+    needed = min(SPREADS_APART * windows.spread, COSINE_LOST * max(1 - windows.spread, 0.1))
     smaller = np.minimum(seconds, seconds[:, None])
     doubt = DOUBT_SECONDS / smaller + np.minimum(DOUBT_FRACTION * seconds.sum() / smaller, 1)
     separations = cosine_lost / needed / (1 + doubt)
@@ -132,7 +126,7 @@ def _separations(windows: _Windows, labels: np.ndarray) -> np.ndarray:
 
 def _reassign(windows: _Windows, labels: np.ndarray, fewest: int) -> np.ndarray:
     """Each window goes to a near centre, with few changes of speaker (Viterbi), unless too few clusters would stay."""
-    distances = _squared_distances(windows.vectors, _means(windows, labels, windows.vectors))
+    distances = _squared_distances(windows.vectors, _centres(windows, labels))
     totals = distances * windows.weights[:, None] / windows.spread
     for row in range(1, len(totals)):
         totals[row] += np.minimum(totals[row - 1], totals[row - 1].min() + windows.change_costs[row])
@@ -144,10 +138,9 @@ def _reassign(windows: _Windows, labels: np.ndarray, fewest: int) -> np.ndarray:
     return path if path.max() + 1 >= fewest else labels
 
 
-def _means(windows: _Windows, labels: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """(K, D), from values (N, D)."""
+def _centres(windows: _Windows, labels: np.ndarray) -> np.ndarray:
     members = (labels == np.arange(labels.max() + 1)[:, None]) * windows.weights
-    return members @ values / members.sum(1, keepdims=True)
+    return members @ windows.vectors / members.sum(1, keepdims=True)
 
 
 def _squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
