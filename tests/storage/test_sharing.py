@@ -19,6 +19,7 @@ from descant.inference.thresholds import store_threshold
 from descant.storage import card
 from descant.storage.model_file import unpacked
 from descant.storage.summary import Training
+from descant.training.recipe import describe_file
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +92,7 @@ def test_a_language_model_and_its_tokens_come_from_files(asr, tones, capsys):
     from_files = command(capsys, "transcribe", "asr.descant", *options, "lm.descant").out
     assert from_files == command(capsys, "transcribe", asr, *options, lm).out
     assert from_files != command(capsys, "transcribe", asr, *options[:-1]).out
+    assert describe_file(Path("asr.descant")) == describe_file(unpacked(Path("asr.descant"))), "so that a run resumes"
     Path("text.txt").write_text("\n".join(line["text"] for line in map(json.loads, lm.with_suffix(".jsonl").open())))
     assert "sentences" in command(capsys, "plan", "lm-lstm", "text.tokenizer=asr.descant", "--train", "text.txt").out
 

@@ -98,6 +98,8 @@ def _checked_members(archive: zipfile.ZipFile, path: Path) -> dict[Path, zipfile
     if (size := sum(member.file_size for member in listed)) > MAX_GROWTH * path.stat().st_size + FREE_BYTES:
         raise ValueError(f"it would unpack to {size:,} bytes, far more than its own size")
     for member in listed:
+        if not member.filename or member.header_offset < 0:
+            raise ValueError("its list of files is unreadable")
         if stat.S_IFMT(member.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
             raise ValueError(f"{member.filename!r} is a link or a device")
         # zipfile limits the output of a read for these two methods only.

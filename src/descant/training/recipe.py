@@ -16,6 +16,7 @@ from descant.files import checksum
 from descant.settings import Names, Settings, default_of, flatten, selected, unused_settings, unused_unless, validate
 from descant.storage.beginning import BEFORE_THEY_EXISTED
 from descant.storage.checkpoints import CheckpointSettings
+from descant.storage.model_file import is_model_file
 from descant.tasks.abilities import LearnsFromSurroundings
 from descant.tasks.task import BUILT_IN_TASKS, Task, TaskSettings, find_task
 from descant.text.settings import TextSettings
@@ -222,6 +223,8 @@ def warn_of_missing_recordings(missing: Mapping[str, str]) -> None:
 
 
 def describe_file(path: Path) -> str:
+    if is_model_file(path):  # A new run is given its unpacked folder, and a resumed run the file.
+        return f"a folder named {path.name}"
     if path.is_file():
         return f"a file with checksum {checksum(path)[:12]}"
     return f"a folder named {path.resolve().name}" if path.is_dir() else f"{path}, which does not exist"
