@@ -52,7 +52,7 @@ def model(tmp_path):
 
 def test_twelve_speaker_folders_give_warnings_a_true_eer_and_no_threshold(ecapa, folders):
     ecapa.train, ecapa.dev = folders, None
-    messages = ecapa.run(1, "train.max_steps=1")
+    messages = ecapa.run(1, "train.max_steps=1", "features.remove_mean=overall", "model.whitening=false")
     assert "come from 2 speakers, and 10 are needed" in messages and "one session each" in messages
     assert ecapa.logged("dev")[1]["eer"] > 5
     trained = descant.load(ecapa.out)
@@ -68,7 +68,7 @@ def test_twelve_speaker_folders_give_warnings_a_true_eer_and_no_threshold(ecapa,
         (listed(12, 3, each=3), "never", 1, "number 36 and 594", False),
         (listed(12, 1), "if_held_out", 1, "100% of the target trials compare two recordings of one session", False),
         (listed(12, 1), "always", 1, "are estimates", True),
-        (listed(12, 3), "never", 0.01, "rest on 0 errors", False),
+        (listed(12, 3), "never", 0.01, "on only 0 errors", False),
     ],
 )
 def test_a_threshold_is_stored_only_from_trials_that_can_bear_it(dev, harder, overlap, warning, is_stored, caplog):
@@ -164,3 +164,13 @@ def test_silence_has_no_embedding_but_quiet_or_noisy_speech_has(model):
     speech = voice(120, rng, seconds=2)
     for audio in speech / 100, speech + rng.normal(0, speech.std(), len(speech)):
         assert model.verify(audio, audio).same_speaker
+
+
+def test_both_normalisations_give_the_mean_of_the_two_embeddings(model, tmp_path):
+    audio, alone = voice(120, np.random.default_rng(0)), []
+    for way in "overall", "of_each_bin":
+        other = descant.load(store(tmp_path / way, "ecapa-tiny", [*ECAPA, f"features.remove_mean={way}"]))
+        other.task.model.load_state_dict(model.task.model.state_dict())
+        alone.append(other.embed(audio))
+    assert np.abs(alone[0] - alone[1]).max() > 0.01
+    np.testing.assert_allclose(model.embed(audio), np.mean(alone, 0), atol=1e-4)

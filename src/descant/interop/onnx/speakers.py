@@ -44,7 +44,7 @@ def speaker_graphs(task: Speaker) -> dict[str, Graph]:
     if isinstance(fbank, Fbank):
         if bins != SHERPA_BINS:
             raise DescantError(
-                f"This model hears {bins} mel bins, and sherpa-onnx's speaker extractor always makes {SHERPA_BINS}.",
+                f"This model takes {bins} mel bins, and sherpa-onnx's speaker extractor always makes {SHERPA_BINS}.",
                 f"Train with features.mel_bins={SHERPA_BINS}.",
             )
         return {"model": for_sherpa(lambda features: features)}
@@ -62,7 +62,7 @@ def speaker_graphs(task: Speaker) -> dict[str, Graph]:
 
 def _embed(task: Speaker, features: Tensor) -> Tensor:
     lengths = torch.ones_like(features[..., 0], dtype=torch.int64).sum(1)
-    return task.encoder.embed(centred(features, lengths, task.settings.features)[0], lengths, None)
+    return task.embed_features(*centred(features, lengths, task.settings.features))
 
 
 def _decibels(energies: Tensor) -> Tensor:
