@@ -13,6 +13,9 @@ from descant.tasks.speaker.settings import ScoringSettings
 logger = logging.getLogger(__name__)
 
 LATER = "After training, `descant evaluate MODEL MANIFEST --false-accepts 1` sets a threshold on other data."
+SIMULATED_IMPOSTOR_FACTOR = 4
+"""Real impostors are accepted about this many times as often as those of simulated trials. Half of the drawn pairs
+differ in sex, and two unlike channels lower an impostor's score too."""
 
 
 def choose_utterances(settings: ScoringSettings, dev: Sequence[Utterance], held_out: bool) -> Sequence[Utterance]:
@@ -36,12 +39,14 @@ def trials_of(settings: ScoringSettings, utterances: Sequence[Utterance]) -> Tri
 
 
 def trusted_threshold(trials: Trials, utterances: Sequence[Utterance], tradeoff: Tradeoff) -> float | None:
-    """That of the EER."""
+    """One that is meant to give as many false accepts as misses."""
     if too_few_trials(trials, utterances) or (not _are_simulated(utterances) and one_session_each(trials, utterances)):
         return None
     if reason := too_few_errors(tradeoff.eer, trials.fewest_of_a_kind):
         logger.warning("The dev trials are too easy for this model, so no threshold is stored: %s. %s", reason, LATER)
         return None
+    if _are_simulated(utterances):
+        return tradeoff.threshold_for(tradeoff.eer / SIMULATED_IMPOSTOR_FACTOR)
     return tradeoff.threshold
 
 
