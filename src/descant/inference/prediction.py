@@ -14,11 +14,13 @@ import torch
 from descant import pulse
 from descant.data.audio import AudioError, read_audio, read_blocks
 from descant.data.audio.long_cutting import Piece
+from descant.data.audio.recording import InMemory
 from descant.data.batch import pad_batch
 from descant.data.index import Utterance
 from descant.data.pool import look_ahead
 from descant.device_errors import is_out_of_memory
 from descant.errors import DescantError, RunFailure
+from descant.messages import counted
 from descant.tasks.abilities import MAX_SECONDS, HearsInPieces, window_seconds
 from descant.tasks.task import Task
 
@@ -47,7 +49,7 @@ def in_groups(items: Iterable[Item], seconds: Callable[[Item], float], device: t
         yield group
 
 
-def batch_rows(utterances: Sequence[Utterance | Piece], seconds: float) -> list[list[int]]:
+def batch_rows(utterances: Sequence[Utterance | Piece | InMemory], seconds: float) -> list[list[int]]:
     """Positions in `utterances`, longest first, in batches of at most `seconds` of padded audio or one utterance."""
     batches: list[list[int]] = []
     for row in sorted(range(len(utterances)), key=lambda row: -utterances[row].duration):
@@ -88,7 +90,8 @@ def predict_waveforms(task: Task, waveforms: Sequence[np.ndarray], device: torch
         return [prediction for half in halves for prediction in predict_waveforms(task, half, device)]
     if len(predictions) != len(waveforms):
         raise DescantError(
-            f"{type(task).__name__}.predict gave {len(predictions)} results for {len(waveforms)} utterances.",
+            f"{type(task).__name__}.predict gave {counted(len(predictions), 'result')} for "
+            f"{counted(len(waveforms), 'utterance')}.",
             "Return one result for each row of the batch.",
         )
     return predictions

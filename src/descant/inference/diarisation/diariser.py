@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from numbers import Integral
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 
-from descant.data.audio import AudioError, read_blocks, resample, turned_down, whole_file
-from descant.data.audio.samples import checked_rate, checked_samples
-from descant.data.codecs import open_audio
+from descant.data.audio import AudioError
+from descant.data.audio.forms import Audio
+from descant.data.audio.recording import Recording, open_recording
 from descant.errors import DescantError
 from descant.inference.diarisation import speech
 from descant.inference.diarisation.changes import join_turns, split_at_changes
@@ -19,8 +18,10 @@ from descant.inference.diarisation.clustering import MOST_SPEAKERS, cluster
 from descant.inference.diarisation.naming import with_names
 from descant.inference.diarisation.windows import cut_windows, embed_windows
 from descant.inference.identification import Identifier
-from descant.inference.loaded import BLOCK_SECONDS, Audio, LoadedModel
+from descant.inference.loaded import LoadedModel
 from descant.inference.voices import Voices
+from descant.messages import counted, format_duration
+from descant.repeats import warn_of
 from descant.tasks.abilities import Embeds
 from descant.transcripts.turns import Diarisation, Turn
 
@@ -34,40 +35,32 @@ class Diariser:
         self,
         model: LoadedModel,
         speakers: int | None = None,
-        voices: Voices | str | Path | None = None,
+        voices: Voices | str | PathLike[str] | None = None,
         threshold: float | None = None,
     ) -> None:
         model.offering(Embeds, "a speaker model")
         if speakers is not None and not (isinstance(speakers, Integral) and 1 <= speakers <= MOST_SPEAKERS):
             raise DescantError(
                 f"Cannot split a recording among {speakers!r} speakers.",
-                f"Give a whole number from 1 to {MOST_SPEAKERS}, or leave it out to have it found.",
+                f"Give a whole number from 1 to {MOST_SPEAKERS}, or leave it out to have the number estimated.",
             )
         if threshold is not None and voices is None:
             logger.warning("The threshold has no effect: it is for naming enrolled voices, and none are given.")
         self._model, self._speakers = model, speakers
         self._identifier = None if voices is None else Identifier(model, voices, threshold)
 
-    def diarise(self, audio: Audio, sample_rate: int | None = None) -> Diarisation:
-        if not isinstance(audio, str | PathLike):
-            samples = turned_down(checked_samples(audio))
-            given = self._model.sample_rate if sample_rate is None else checked_rate(sample_rate)
-            return self._diarise(
-                "The audio", lambda rate: self._model.in_blocks(resample(samples, given, rate)), len(samples) / given
-            )
-        recording = whole_file(audio)
-        with open_audio(recording.source) as stream:
-            delay = stream.delay  # As for words, times are those that a player shows.
-        return self._diarise(
-            recording.id, lambda rate: read_blocks(recording, rate, BLOCK_SECONDS), recording.duration, delay
-        )
+    def diarise(self, audio: Audio | Recording, sample_rate: float | None = None) -> Diarisation:
+        recording = open_recording(audio, sample_rate, self._model.sample_rate)
+        # As for words, times are those that a player shows.
+        return self._diarise(recording.name, recording.blocks, recording.duration, recording.delay)
 
     def _diarise(
         self, name: str, blocks_at: Callable[[int], Iterable[np.ndarray]], seconds: float, delay: float = 0.0
     ) -> Diarisation:
         if seconds > MAX_HOURS * 3600:
             raise AudioError(
-                f"{name} lasts {seconds / 3600:.1f} hours, and at most {MAX_HOURS} are diarised.", "Cut it into parts."
+                f"{name} lasts {format_duration(seconds)}, and at most {MAX_HOURS} hours are diarised.",
+                "Cut it into parts.",
             )
 
         def embed(windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -82,7 +75,7 @@ class Diariser:
         turns = with_names(join_turns(parts, list(map(str, labels)), seconds), self._identifier, embed)
         found = Diarisation([_on_the_clock(turn, delay) for turn in turns])
         if self._speakers and (count := len(found.speakers)) < self._speakers:
-            logger.warning("%s has too little speech for %d speakers; it gets %d.", name, self._speakers, count)
+            warn_of(name, f"{name} has too little speech for {counted(self._speakers, 'speaker')}; it gets {count}.")
         return found
 
 

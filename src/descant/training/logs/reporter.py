@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
+from descant.cluster.wire import Answer
 from descant.data.batch import Batch
 from descant.data.plan import Step
 from descant.errors import RunFailure
 from descant.files import write_atomically
-from descant.messages import list_some
+from descant.messages import counted, list_some
+from descant.repeats import show_counts, warn_of
 from descant.tasks.task import Score
 from descant.training.logs.journal import Journal
 from descant.training.logs.meter import Meter
@@ -26,7 +28,10 @@ SLOW_READER_PERCENT = 20
 
 
 class Reporter:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, ask_caller: Answer | None = None) -> None:
+        self._ask_caller = ask_caller
+        self.stop_asked = False
+        """Whether a callback has asked to pause. The same on all ranks."""
         self._run, self._state = run, run.state
         self._journal = Journal(run.folder, run.state.step, run.state.total_steps) if run.group.leads else None
         self._meter = Meter(run.corpus.lengths, run.corpus.sample_rate, run.corpus.throughput_key)
@@ -38,7 +43,8 @@ class Reporter:
     def step(self, planned: Step, outcome: Outcome, waited_seconds: float) -> None:
         self._meter.count(planned, waited_seconds)
         if not outcome.finite:
-            logger.warning("Step %d is skipped on all ranks: its loss or gradient is not finite.", self._state.step)
+            step = self._state.step
+            warn_of(f"step {step}", f"Step {step} is skipped on all ranks: its loss or gradient is not finite.")
             self._write(skipped="non-finite loss or gradient", loss_scale=outcome.loss_scale)
         elif self._journal:
             unit = self._run.corpus.throughput_unit
@@ -54,7 +60,7 @@ class Reporter:
             ids = run.group.gather([list(batch.ids) if batch else [] for batch in batches])
             size = run.group.size
             figures["utterances"] = [ids[j % size][j // size] for j in range(len(planned.micro_batches))]
-        self._write(
+        values = dict(
             loss=outcome.loss,
             parts=dict(parts),
             epoch=epoch,
@@ -64,6 +70,7 @@ class Reporter:
             loss_scale=outcome.loss_scale,
             **figures,
         )
+        self._write(**values)
         waiting = figures["waiting_percent"]
         slowest = waiting.index(max(waiting))
         left = timedelta(seconds=round((state.total_steps - state.step) * figures["step_seconds"]))
@@ -78,22 +85,25 @@ class Reporter:
             self._warn_once(
                 f"reader {slowest}",
                 f"Rank {slowest} on {run.group.hosts[slowest]} spends {waiting[slowest]:.0f}% of its time waiting for "
-                "audio, and the others wait for it. Raise loader.workers or loader.cache_mb, use faster storage, or "
-                "decode once with `descant data pack MANIFEST --out FOLDER` and go on with --train FOLDER.",
+                "audio, which holds up the other ranks too. Raise loader.workers or loader.cache_mb, use faster "
+                "storage, or "
+                "decode once with `descant data pack MANIFEST --out FOLDER` and resume with --train FOLDER.",
             )
         if has_diverged(state.first_loss, outcome.loss):
             self._warn_once(
                 "divergence",
                 f"The loss has risen from {state.first_loss:.3g} at the start to {outcome.loss:.3g}. "
-                "If it stays there, lower optimiser.lr.",
+                "If the loss stays high, lower optimiser.lr.",
             )
+        self._call_back(values)
 
     def unreadable(self, name: str, reason: str) -> None:
-        logger.warning("Skipping %r: %s", name, reason)
+        warn_of(repr(name), f"Skipping {name!r}: {reason}", reason)
         self._write(unreadable=name, reason=reason)
 
     def validation(self, scores: Mapping[str, Score], is_best: bool) -> None:
         """The first of the scores is the one that decides."""
+        show_counts()
         first, several = next(iter(scores.values())), len(scores) > 1
         for place, (label, score) in enumerate(scores.items()):
             figures = "  ".join(f"{name} {round(value, 2):g}" for name, value in score.metrics.items())
@@ -105,25 +115,37 @@ class Reporter:
             with self._keeping_failure():
                 worst = {"step": self._state.step, "utterances": first.worst}
                 write_atomically(self._run.folder.worst, json.dumps(worst))
+        self._call_back({"dev": first.metrics, **each})
 
     def log_summary(self) -> None:
         """What shows only after a while: which audio had to be converted, and which parameters learn nothing."""
+        show_counts()
         run, rate = self._run, self._run.recipe.task.features.sample_rate
         formats = sum(run.group.gather(run.loader.formats), Counter())
         if set(formats) - {(rate, 1)}:
             counts = "; ".join(
-                f"{count} at {hz} Hz with {channels} ch" for (hz, channels), count in sorted(formats.items())
+                f"{count:,} at {hz} Hz with {counted(channels, 'channel')}"
+                for (hz, channels), count in sorted(formats.items())
             )
             self._warn_once(
-                "formats", f"Audio is resampled to {rate} Hz and mixed down to mono. Reads so far: {counts}."
+                "formats", f"Audio is resampled to {rate} Hz and mixed down to mono. Recordings read so far: {counts}."
             )
         if unused := run.learner.optimiser.never_had_gradient():
-            self._warn_once("unused", f"{len(unused)} parameters have had no gradient so far: {list_some(unused)}.")
+            self._warn_once(
+                "unused",
+                f"{counted(len(unused), 'parameter has', 'parameters have')} had no gradient so far: "
+                f"{list_some(unused)}.",
+            )
             self._write(never_had_gradient=unused)
 
     def close(self) -> None:
         if self._journal:
             self._journal.close()
+
+    def _call_back(self, values: dict[str, Any]) -> None:
+        """Every rank waits for the answer, so that the run stops at this very step on any number of ranks."""
+        told = {"step": self._state.step, "total_steps": self._state.total_steps, "values": values}
+        self.stop_asked |= self._run.group.from_leader(lambda: bool(self._ask_caller and self._ask_caller(told)))
 
     def _write(self, **values: Any) -> None:
         if self._journal:
