@@ -11,6 +11,7 @@ from descant.files import read_yaml
 from descant.interop.importers.pretrained import imported
 from descant.storage.checkpoints import find_model
 from descant.storage.layout import SETTINGS_FILE, RunFolder, is_model
+from descant.storage.model_file import is_model_file
 from descant.text.imported import SYMBOL
 from descant.text.normalisation import NORMALISATION_SETTINGS
 from descant.text.reading import load_tokenizer
@@ -25,9 +26,12 @@ TASK = "language_model"
 def with_recognisers_text(values: dict[str, Any], given: Collection[str]) -> dict[str, Any]:
     """The recipe with `text.tokenizer` as a model's folder, and that model's normalisation unless it is `given`."""
     text = values.get("text")
-    if values.get("task") != TASK or not isinstance(text, dict) or not isinstance(text.get("tokenizer"), str | Path):
+    if not isinstance(text, dict) or not isinstance(text.get("tokenizer"), str | Path):
         return values
-    path = imported(named := Path(text["tokenizer"]).expanduser())
+    named = Path(text["tokenizer"]).expanduser()
+    if values.get("task") != TASK:
+        return values | {"text": text | {"tokenizer": str(imported(named))}} if is_model_file(named) else values
+    path = imported(named)
     if not path.exists():
         raise DescantError(f"text.tokenizer names {named}, which does not exist.", "Check the path.")
     if not (is_model(path) or RunFolder(path).is_run()):
@@ -60,6 +64,6 @@ def _implied_by(tokenizer: Tokenizer) -> dict[str, str]:
 def check_init(values: Mapping[str, Any], init: Mapping[str, Any] | None, named: object) -> None:
     if init and values.get("task") == TASK != init.get("task"):
         raise DescantError(
-            f"--init gives the first weights, and {named} is not a language model.",
+            f"--init gives the initial weights, and {named} is not a language model.",
             f"To train a language model for a recogniser, write text.tokenizer={named} in place of --init.",
         )

@@ -25,7 +25,7 @@ def last_state(folder: RunFolder) -> RunState | None:
         return RunState.read(checkpoints.path(step))
     if folder.model.exists():
         raise DescantError(
-            f"{folder.path} holds a finished model, but no checkpoint to go on from.",
+            f"{folder.path} holds a finished model, but no checkpoint to resume from.",
             f"Choose another --out; `--init {folder.path}` starts from that model.",
         )
     return None
@@ -42,6 +42,7 @@ def record_start(run: Run, cluster: dict[str, Any], facts: dict[str, Any]) -> No
         "format": record.get("format", RUN_FORMAT),
         **facts,
         "plan": run.corpus.summary(),
+        "train_hours": _train_hours(run),
         "starts": [*record.get("starts", ()), start],
     }
     write_atomically(folder.record, json.dumps(record, indent=1))
@@ -52,6 +53,11 @@ def record_start(run: Run, cluster: dict[str, Any], facts: dict[str, Any]) -> No
             lines = (as_manifest_line(each) if each.source else {"text": each.text} for each in held_out)
             write_atomically(folder.held_out, "".join(json.dumps(line) + "\n" for line in lines))
     run.checkpoints.set_aside_after(step)
+
+
+def _train_hours(run: Run) -> float:
+    durations = run.corpus.index.durations
+    return float(durations.sum() - durations[run.corpus.planner.excluded.rows].sum()) / 3600
 
 
 def record_graphs(run: Run) -> None:
@@ -65,7 +71,7 @@ def _warn_of_other_kernels(before: Choice, now: Choice) -> None:
     pairs = {name: (before.get(name, "torch"), now.get(name, "torch")) for name in before | now if before}
     if changed := [f"{name} ({was}, now {backend})" for name, (was, backend) in pairs.items() if was != backend]:
         logger.warning(
-            "The earlier steps used other kernels: %s. They round differently, so the weights will not have the bits "
-            "of a run that was never paused.",
+            "The earlier steps used other kernels: %s. They round differently, so the weights will not be "
+            "bit-identical to those of a run that was never paused.",
             ", ".join(changed),
         )
