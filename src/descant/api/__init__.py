@@ -112,7 +112,7 @@ def train(
         dev_sets = [_checked("dev", path) for path in as_manifests(dev_sets, "dev", reads_audio)]
         run = RunFolder(Path(_checked("out", out)))
         files = [None if isinstance(recipe, Mapping) else recipe, trials, first, *more, *dev_sets]
-        Outputs(overwrite, files=map(os.fspath, filter(None, files))).check_run(run.path)
+        Outputs(overwrite, files=[Path(each) for each in files if each]).check_run(run.path)
         if init is not None and not os.fspath(init):
             _checked("init", init)
         with messages_at(callers_level()):
