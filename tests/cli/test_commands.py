@@ -74,6 +74,7 @@ def test_a_cold_start_gives_the_weights_of_a_warm_one(toy, undisturbed_toy):
 
 def test_a_run_holds_its_records_and_a_model(learned):
     assert sorted(file.name for file in (learned / "model").iterdir()) == [
+        "README.md",
         "model-facts.json",
         "settings.yaml",
         "tokens.txt",
@@ -210,7 +211,7 @@ def test_data_list_and_check_keep_text_as_text(tones, tmp_path):
         "offset": 0,
         "duration": soundfile.info(tones / "dev-0.wav").duration,
     }
-    assert "1 errors" in checked
+    assert "1 error, " in checked
     assert not {"\x1b", "\x9b"} & set(listed + checked)
 
 

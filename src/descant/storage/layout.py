@@ -12,6 +12,8 @@ from descant.formats import check_format
 WEIGHTS_FILE = "weights.safetensors"
 SETTINGS_FILE = "settings.yaml"
 FACTS_FILE = "model-facts.json"
+CARD_FILE = "README.md"
+MODEL_FORMAT = 1
 # A checkpoint is a model with these files added.
 STATE_TENSORS_FILE = "state.safetensors"
 STATE_FILE = "state.json"
@@ -20,6 +22,11 @@ CHECKSUMS_FILE = "checksums.json"
 FAILED_BATCH_FILE = "batch.safetensors"
 OWN_FILES = (WEIGHTS_FILE, SETTINGS_FILE, FACTS_FILE, STATE_TENSORS_FILE, STATE_FILE, CHECKSUMS_FILE, FAILED_BATCH_FILE)
 """Whatever else such a folder holds is its task's."""
+BUILT_IN_FILES = (
+    *(WEIGHTS_FILE, SETTINGS_FILE, FACTS_FILE, CARD_FILE, "tokens.txt", "tokenizer.json", "sentencepiece.model"),
+    *("merges.txt", "training-words.json", "speakers.json", "sizes.json"),
+)
+"""All that a model of a built-in task may consist of. Only these are exported in one file, or fetched by a name."""
 # Weights mean something only together with these sections of the settings, so their file records them.
 BOUND_SECTIONS = ("model", "features")
 EVENTS_PREFIX = "events.out.tfevents."
@@ -44,6 +51,11 @@ class RunFolder:
     @property
     def metrics(self) -> Path:
         return self.path / "metrics.jsonl"
+
+    @property
+    def log(self) -> Path:
+        """Not train.log, to which users often send the command's output themselves."""
+        return self.path / "descant.log"
 
     @property
     def excluded(self) -> Path:
@@ -82,7 +94,7 @@ class RunFolder:
     @property
     def names(self) -> list[str]:
         """Of all that training writes here, apart from TensorBoard's files and hidden ones."""
-        files = (self.config, self.record, self.metrics, self.excluded, self.held_out, self.worst)
+        files = (self.config, self.record, self.metrics, self.log, self.excluded, self.held_out, self.worst)
         return [path.name for path in (*files, self.checkpoints, self.model, self.failure, self.data_rows)]
 
     @classmethod
@@ -105,7 +117,10 @@ class RunFolder:
 
     def read_record(self) -> dict[str, Any]:
         if not self.record.is_file():
-            raise DescantError(f"{self.path} is not a run: it has no run.json.", "Give the folder that --out named.")
+            raise DescantError(
+                f"{self.path} is not a run: it has no run.json.",
+                "Give the folder that was the --out of `descant train`.",
+            )
         record = read_json(self.record)
         check_format(record.get("format"), RUN_FORMAT, self.record)
         return record

@@ -15,7 +15,9 @@ logger = logging.getLogger(__name__)
 
 def describe_origin(init: Path, as_given: str | None = None) -> dict[str, str]:
     """For `run.json`. Runs of earlier releases recorded only `from`."""
-    return {"from": as_given or str(init), "path": str(init.resolve()), "checksum": _weights_checksum(init)}
+    origin = {"from": as_given or str(init), "path": str(init.resolve()), "checksum": _weights_checksum(init)}
+    # What was found although no such path exists is a public name, which the model's card may show.
+    return origin | ({"hugging_face": as_given} if as_given and not Path(as_given).exists() else {})
 
 
 def began_from(run: RunFolder) -> str | None:
@@ -48,7 +50,9 @@ def _check_same_origin(run: RunFolder, origin: dict[str, Any] | None, init: Path
     first = Path(origin.get("path", origin["from"]))
     if init.resolve() == first.resolve() or (not init.exists() and str(init) == origin["from"]):
         if "checksum" in origin and _checksum_if_any(init) not in (None, origin["checksum"]):
-            logger.warning("%s has other weights than when this run began from it. The run keeps its own.", init)
+            logger.warning(
+                "%s has other weights than when this run began from it. The run keeps its own weights.", init
+            )
         return
     if not init.exists():
         raise _absent(init, f"To resume the run in {run.path}, --init may be left out.")
