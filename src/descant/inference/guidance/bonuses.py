@@ -16,7 +16,8 @@ from descant.text.vocabulary import Vocabulary
 # At a weight of 1: the fraction of a phrase's surprise that is made good, where the head can tell that surprise.
 OF_SURPRISE = 0.15
 # Where it cannot: a bonus for the phrase, and the fraction of the surprise that random tokens would cause.
-FOR_A_PHRASE, OF_RANDOM_SURPRISE = 1.0, 0.1
+# A CTC head expects little, so there a smaller bonus is enough, and a larger one turns "window" into "windows".
+FOR_A_PHRASE, OF_RANDOM_SURPRISE = 1.0, {"ctc": 0.05, "attention": 0.1}
 # Beside a language model, a hot word with at least this weight costs no more than a short sentence of usual words.
 FULL_WEIGHT, USUAL_COST = 2.0, 10.0
 BLOCK_PHRASES = 256
@@ -46,7 +47,7 @@ def _scales(spellings: Spellings, task: TakesGuide, vocabulary: Vocabulary) -> l
     skipped = [int(tokens[0] == vocabulary.space) for tokens in spellings]
     if surprises := task.surprises(spellings):
         return [OF_SURPRISE * sum(each[skip:]) for each, skip in zip(surprises, skipped, strict=True)]
-    of_token = OF_RANDOM_SURPRISE * math.log(len(vocabulary.texts))
+    of_token = OF_RANDOM_SURPRISE[task.search.head] * math.log(len(vocabulary.texts))
     return [FOR_A_PHRASE + of_token * (len(tokens) - skip) for tokens, skip in zip(spellings, skipped, strict=True)]
 
 
