@@ -86,6 +86,7 @@ def stand_ins(tones, tmp_path_factory, undisturbed_zipformer, undisturbed_ecapa)
         (folder / f"recordings/{number}.txt").write_text(line["text"])
         table.append(f"recordings/{number}.wav,{line['text']}")
     (folder / "recordings.csv").write_text("\n".join(table))
+    shutil.copy(folder / "recordings.csv", folder / "test.csv")
     (folder / "trials.txt").write_text("1 dev-0.wav dev-3.wav\n0 dev-0.wav dev-1.wav\n")
     for name, number in {"a": 0, "b": 1}.items():
         shutil.copy(tones / f"dev-{number}.wav", folder / f"{name}.wav")
