@@ -8,7 +8,7 @@ import soundfile
 from plain_ngrams import entries_of
 from runs import read_lines, write_corpus, write_lines
 from small_recognisers import sweep
-from untrained import ECAPA, ZIPFORMER, command, recogniser, store
+from untrained import ECAPA, TEXTS, ZIPFORMER, command, recogniser, store
 
 import descant
 from descant.inference.guidance import tuning
@@ -45,6 +45,43 @@ def test_text_is_normalised_as_the_model_writes_and_its_units_suit_it(run, tmp_p
     made = descant.estimate_lm("asr", tmp_path / "new.txt", out=tmp_path / "new.arpa.gz")
     assert made.units == "tokens" and made.path.read_bytes()[:2] == b"\x1f\x8b"
     assert read_ngram(made.path).log10_probability("low") > read_ngram(made.path).log10_probability("owl")
+
+
+def test_text_in_one_case_gives_words_for_a_model_of_both_cases(tmp_path, monkeypatch, caplog):
+    monkeypatch.setitem(TEXTS, "ann", "Low MID high LOW mid")
+    model, text = recogniser(tmp_path / "asr"), tmp_path / "text.txt"
+
+    def units(line, **options):
+        text.write_text(line)
+        return descant.estimate_lm(model, text, out=tmp_path / "lm.arpa", **options).units
+
+    assert (units("Low mid"), units("LOW MID"), units("low mid")) == ("tokens", "words", "words")
+    assert "--units words" not in caplog.text
+    assert units("LOW MID", units="tokens") == "tokens" and "--units words" in caplog.text
+
+
+def test_compare_gives_hot_words_to_the_second_model_alone(run):
+    found = json.loads(run("compare asr asr dev.jsonl --hot-words hot.txt --json").out)
+    assert found["changed"] and all("fox" in each["b"] and "fox" not in each["a"] for each in found["changed"])
+
+
+def test_a_tuned_model_keeps_no_encoder_output_on_disk(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(tuning, "CANDIDATES", {"hot_word_weight": (2.0,)})
+    monkeypatch.setattr(tuning.tempfile, "tempdir", str(tmp_path))
+    tuned, _ = descant.load(folder / "asr", hot_words=["fox"]).tune(folder / "dev.jsonl")
+    tuned.transcribe(sweep(8000, 100, 7000))
+    assert not list(tmp_path.glob("descant-tune-*"))
+
+
+def test_a_recogniser_whose_task_takes_no_hot_words_says_so(folder, monkeypatch):
+    monkeypatch.delattr(Recognition, "guided")
+    with pytest.raises(descant.DescantError, match="Recognition takes no hot words"):
+        descant.load(folder / "asr", hot_words=["fox"])
+
+
+def test_a_long_silence_has_an_n_best_list(folder):
+    model = descant.load(folder / "asr", hot_words=["fox"], lm=folder / "fox.arpa")
+    assert [each.text for each in model.transcribe(np.zeros(5 * 16000, np.float32), nbest=2).nbest] == [""]
 
 
 def test_a_file_of_hot_words_steers_and_what_cannot_be_written_is_named(run, caplog):

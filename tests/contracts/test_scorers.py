@@ -4,12 +4,13 @@ import pytest
 import torch
 from plain_ngrams import stored as stored_arpa
 from small_recognisers import sweep
-from untrained import CAUSAL, ZIPFORMER, recogniser
+from untrained import CAUSAL, TEXTS, ZIPFORMER, recogniser
 
 import descant
 from descant.inference.prediction import predict_waveforms
 from descant.models.heads.table import HEADS
 from descant.search.ctc_prefix import PrefixScorer
+from descant.search.step_models import sentence_scores
 from descant.text.units import BLANK_ID
 
 AUDIO = sweep(16000, 100, 7000)
@@ -58,6 +59,40 @@ def test_a_stream_finds_what_the_whole_recording_gives(head, tmp_path):
         session.accept(piece)
     streamed, whole = session.finish(), model.transcribe(AUDIO, hot_words={"fox": 60}, nbest=2)
     assert "fox" in streamed.text and [each.text for each in streamed.nbest] == [each.text for each in whole.nbest]
+
+
+def test_rescoring_searches_with_the_plain_bonus_and_ends_with_the_scores_of_fusion(three_heads, tmp_path):
+    def guide(*overrides, **given):
+        return descant.load(three_heads, overrides, hot_words=["quick"], **given).task.guide
+
+    def total(models):
+        return sum(weight * float(sentence_scores(model, [tokens])) for weight, model in models)
+
+    tokens, lm = descant.load(three_heads).task.tokenizer.encode("a quick"), stored_arpa(tmp_path / "lm", ONLY_FOX)
+    plain, fused, rescoring = guide(), guide(lm=lm), guide("search.rescore=true", lm=lm)
+    assert total(rescoring.fused) == total(plain.fused) < total(fused.fused[:1])
+    assert total([*rescoring.fused, *rescoring.rescoring]) == pytest.approx(total(fused.fused), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("units", "known", "new"),
+    [
+        (["text.units=subword", "text.vocab_size=30"], "low mid high", "quick"),
+        (["text.units=jamo"], "나는 학교 에 갑니다", "공부"),
+        (["text.units=byte", "text.vocab_size=270"], "low mid high", "北京"),
+        (["text.units=char"], "我 在 大学", "北京"),
+    ],
+)
+def test_a_hot_word_that_the_language_model_lacks_appears_with_any_tokens(units, known, new, tmp_path, monkeypatch):
+    monkeypatch.setitem(TEXTS, "ann", known)
+    monkeypatch.setitem(TEXTS, "bob", new)
+    folder = recogniser(tmp_path / "model", *ZIPFORMER, *units)
+    (tmp_path / "text.txt").write_text(f"{known}\n" * 3, "utf-8")
+    model = descant.load(folder, hot_words={new: 30})
+    for symbols in "words", "tokens":
+        lm = descant.estimate_lm(folder, tmp_path / "text.txt", out=tmp_path / f"{symbols}.arpa", units=symbols)
+        guided = model.with_search(lm=lm)
+        assert new in guided.transcribe(AUDIO).text and new not in model.transcribe(AUDIO, hot_words=[]).text
 
 
 def test_a_blank_leaves_a_ctc_prefix_as_it_is():

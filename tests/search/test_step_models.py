@@ -12,7 +12,14 @@ from plain_ngrams import ngram_of, random_entries, sentence_log10, stored
 from descant.errors import DescantError
 from descant.inference.guidance import language_models
 from descant.inference.guidance.language_models import open_language_model
+from descant.models.heads.lstm_predictor import LstmPredictor
+from descant.models.heads.transducer import Joiner
+from descant.models.language_model import LstmLanguageModel
 from descant.search import word_ngram
+from descant.search.ctc import PrefixBeam
+from descant.search.guide import Guide
+from descant.search.neural_lm import NeuralLm
+from descant.search.transducer import Beam
 from descant.search.hot_words import HotWords, Phrase
 from descant.search.ngram import LN_10, TokenNGram
 from descant.search.step_models import sentence_scores
@@ -23,7 +30,7 @@ from descant.text.vocabulary import Vocabulary
 
 CPU = torch.device("cpu")
 LETTERS = Vocabulary(CharacterTokenizer("▁,ABCDEKNRWX北京大"))
-SUBWORDS = Vocabulary(PieceListTokenizer([*SPECIAL_PIECES, "▁", "▁A", "▁AB", "A", "B", "BC", "C", "X", ","]))
+SUBWORDS = Vocabulary(PieceListTokenizer([*SPECIAL_PIECES, "▁", "▁A", "▁AB", "A", "B", "BC", "C", "X", ",", "'X"]))
 
 
 def bonuses(model, tokens):
@@ -98,6 +105,36 @@ def test_a_word_model_gives_the_files_score_of_the_words(vocabulary, tmp_path):
         expected = LN_10 * sentence_log10(entries, sentence) + unknown + 0.5 * len(sentence)
         tokens = vocabulary.tokenizer.encode(rng.choice([" ", ", "]).join(sentence).upper())
         assert sum(bonuses(model, tokens)) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_phrase_may_be_followed_by_a_possessive():
+    model = HotWords.of([Phrase(SUBWORDS.spell(["AB"])[0][0], 1, True)], SUBWORDS, CPU)
+    assert sum(bonuses(model, SUBWORDS.tokenizer.encode("AB'X C"))) == pytest.approx(1)
+
+
+def test_a_file_in_capitals_does_not_make_a_model_of_both_cases_write_capitals(tmp_path):
+    vocabulary, entries = Vocabulary(CharacterTokenizer("▁ABab")), random_entries(["AB", "BA"], 2, 0)
+    model = open_language_model(stored(tmp_path / "lm", entries), vocabulary, "auto", CPU)
+    small, first, capitals = sentence_scores(model, vocabulary.tokenizer.encode_batch(["ab", "Ab", "AB"])).tolist()
+    assert capitals < small == first == pytest.approx(LN_10 * sentence_log10(entries, ["AB"]), abs=1e-4)
+
+
+def test_no_search_reads_a_value_from_the_device(tmp_path):
+    """Tensors on the meta device have none."""
+    meta, classes = torch.device("meta"), len(LETTERS.texts)
+    models = [
+        HotWords.of([Phrase([3, 5, 6], 3, True)], LETTERS, meta),
+        open_language_model(stored(tmp_path / "words", random_entries(["a", "ab"], 3, 0)), LETTERS, "auto", meta),
+        open_language_model(stored(tmp_path / "tokens", random_entries("▁AB", 3, 0)), LETTERS, "auto", meta),
+        NeuralLm(LstmLanguageModel(classes, 1, layers=1, dim=8, dropout=0).to(meta)),
+    ]
+    guide = Guide([(0.5, model) for model in models])
+    ctc = PrefixBeam(2, 4, meta, guide.scorers(2, 4))
+    ctc.advance(torch.zeros(2, classes, device=meta))
+    predictor, joiner = LSTMP.to(meta), Joiner(8, 8, 8, classes).to(meta)
+    transducer = Beam(predictor, joiner, 2, 4, 0.0, guide.scorers(2, 4))
+    transducer.advance(torch.zeros(2, 8, device=meta), torch.ones(2, 1, dtype=torch.bool, device=meta))
+    assert ctc.final_scores().shape == transducer.final_scores().shape == (2, 4)
 
 
 def test_words_are_found_in_a_script_without_spaces(tmp_path):

@@ -9,14 +9,18 @@ import numpy as np
 import pytest
 import torch
 from runs import Job, read_lines
-from untrained import command, recogniser
+from untrained import command, recogniser, store
 
 import descant
 from descant.api.planning import plan
 from descant.data.index.text import MAX_CHARACTERS, cut_line, open_text
 from descant.errors import DescantError
+from descant.inference.guidance.language_models import open_language_model
 from descant.models.language_model import LstmLanguageModel
+from descant.search.step_models import sentence_scores
 from descant.tasks.abilities import ModelsText
+from descant.text.imported import PieceListTokenizer
+from descant.text.vocabulary import Vocabulary
 
 SMALL = ["model.dim=16", "model.layers=2", "train.max_steps=12", "train.validate_every=4", "optimiser.lr=0.03"]
 WORDS = ["Low", "mid", "HIGH", "fox"]
@@ -113,6 +117,25 @@ def test_prose_is_brought_to_the_only_case_and_signs_that_the_recogniser_writes(
     assert plan("lm-lstm", words, train=tmp_path / "text.txt")["tokens"] == len("a quick fox high") + 1
     with pytest.raises(DescantError, match="cannot write"):
         plan("lm-lstm", [*words, "text.case=keep"], train=tmp_path / "text.txt")
+
+
+def test_a_search_scores_sentences_as_training_does_where_the_blank_ends_them(tmp_path):
+    PieceListTokenizer(["<blk>", *"lowmidhgaquckfx▁"]).save(tmp_path / "tokens")
+    task = descant.load(store(tmp_path / "lm", "lm-lstm", [f"text.tokenizer={tmp_path / 'tokens'}"])).task
+    model = open_language_model(tmp_path / "lm", Vocabulary(task.tokenizer), "auto", torch.device("cpu"))
+    rows = task.tokenizer.encode_batch(["low fox", "l"])
+    expected = [-task.model(torch.tensor([row]), torch.tensor([len(row)])).item() for row in rows]
+    assert task.model.end_id == 0 and sentence_scores(model, rows).tolist() == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_language_model_of_the_users_own_task_is_fused_once_it_is_trusted(texts, tmp_path, monkeypatch):
+    settings = store(tmp_path / "lm", "lm-lstm", [f"text.tokenizer={texts / 'asr'}"]) / "settings.yaml"
+    settings.write_text(settings.read_text().replace("task: language_model", "task: own_lm:LanguageModel"))
+    (tmp_path / "own_lm.py").write_text("from descant.tasks.language_model import LanguageModel")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(DescantError, match="--trust-task"):
+        descant.load(texts / "asr", lm=tmp_path / "lm")
+    assert descant.load(texts / "asr", lm=tmp_path / "lm", trust_task=True).task.guide.fused
 
 
 def test_a_long_line_is_cut_and_loses_nothing(tmp_path):

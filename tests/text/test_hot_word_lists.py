@@ -72,3 +72,9 @@ def test_punctuation_that_the_model_lacks_goes_and_other_characters_are_named(ca
 @pytest.mark.parametrize("settings", [{"units": "char"}, {"vocab_size": 14}])
 def test_a_chinese_phrase_needs_no_space_before_it(settings):
     assert "北京" in written(build(["北京欢迎你", "北京很大", "我在北京"] * 20, **settings), "北京")
+
+
+@pytest.mark.parametrize(("phrase", "expected"), [("Wi", True), ("Wi!", True), ("北京", False), ("北京。", False)])
+def test_the_last_letter_decides_whether_a_phrase_ends_with_its_word(phrase, expected):
+    vocabulary = Vocabulary(build([*ENGLISH, "北京"], units="char"))
+    assert spell_hot_words(parse_hot_words([phrase], "list"), vocabulary)[0].ends_with_word == expected

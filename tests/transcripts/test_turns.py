@@ -3,7 +3,7 @@ import pytest
 from descant.errors import DescantError
 from descant.transcripts.rttm import read_rttm, read_uem, to_rttm, to_uem
 from descant.transcripts.subtitles import to_srt, to_vtt
-from descant.transcripts.transcript import Transcript, Word
+from descant.transcripts.transcript import RankedTranscript, Transcript, Word
 from descant.transcripts.turns import Diarisation, Turn, dialogue
 
 LINE = "SPEAKER talk 1 0.5 2 <NA> <NA> ann <NA> <NA>"
@@ -54,3 +54,9 @@ def test_a_cue_has_one_speaker_whose_name_stays_text():
     named = Diarisation([Turn("<b>A&\n", 0, 2), Turn("Bo Li", 2, 4)]).add_speakers(SAID)
     assert to_vtt(named).split("\n")[3::3] == ["<v &lt;b&gt;A&amp;\\n>a b", "<v Bo Li>c d"]
     assert to_srt(named).split("\n")[2::4] == ["<\u2060b>A&\\\u2060n: a b", "Bo Li: c d"]
+
+
+def test_every_transcript_of_an_n_best_list_gets_the_speakers():
+    ranked = RankedTranscript.of([(-1, SAID), (-2, Transcript("a", SAID.words[:1]))], 2)
+    found = Diarisation([Turn("ann", 0, 4)]).add_speakers(ranked)
+    assert [list(dialogue(each)) for each in (found, *found.nbest)] == [["ann: a b c d"]] * 2 + [["ann: a"]]

@@ -10,6 +10,7 @@ from descant.recipes import Overrides, parse_overrides
 
 if TYPE_CHECKING:
     from descant.api.trained import TrainedModel
+    from descant.inference.guidance.knowledge import HotWordList
 
 PathLike = str | os.PathLike[str]
 
@@ -22,10 +23,14 @@ def compare(
     *,
     device: str | None = None,
     trust_task: bool = False,
+    hot_words: "HotWordList | None" = None,
+    lm: PathLike | None = None,
+    lodr: PathLike | None = None,
 ) -> dict[str, Any]:
     """B's error rate minus A's, in points, with its 95% interval and the utterances that changed.
 
     A model that is given as a path is opened as by `load`, with `overrides`. A loaded model keeps its own settings.
+    `hot_words`, `lm` and `lodr` apply to B alone.
     """
     # These import torch, which `train` leaves to its ranks.
     from descant.api import load
@@ -47,6 +52,7 @@ def compare(
         model.task.tokenizer.require_text()
         models.append(model)
         tokenizers.append(model.task.tokenizer)
+    models[1] = models[1].with_search(hot_words=hot_words, lm=lm, lodr=lodr)
     path = Path(manifest).expanduser()
     utterances = read_references(models[0], path)
     first, second = (

@@ -10,9 +10,10 @@ from descant.api.evaluation import read_references, score_texts
 from descant.errors import DescantError
 from descant.inference.guidance import tuning
 from descant.inference.guidance.knowledge import HotWordList, hot_word_file, read_hot_words
-from descant.inference.guidance.language_models import open_language_model
+from descant.inference.guidance.language_models import LanguageModel, open_language_model
 from descant.inference.guidance.tuning import Model
 from descant.inference.transcription import recogniser
+from descant.tasks.abilities import TakesGuide
 from descant.text.hot_words import spell_hot_words
 
 logger = logging.getLogger(__name__)
@@ -25,7 +26,11 @@ def with_search(
 ) -> Model:
     if hot_words is None and lm is None and lodr is None and nbest is None:
         return model
-    recogniser(model)
+    if not isinstance(recogniser(model), TakesGuide):
+        raise DescantError(
+            f"The task {type(model.task).__name__} takes no hot words, language model or n-best list.",
+            "Leave them out, or give the task the members of descant.tasks.abilities.TakesGuide.",
+        )
     knowledge, files = model.knowledge, list(model.knowledge.files)
     if lodr is not None and lm is None and knowledge.lm is None:
         raise DescantError("--lodr corrects a language model, and there is none.", "Add --lm.")
@@ -36,13 +41,15 @@ def with_search(
             if not phrases:
                 logger.warning("%s has no hot words in it.", file)
         knowledge = replace(knowledge, hot_words=spell_hot_words(phrases, model.vocabulary))
+
+    def opened(file: File, units: str) -> LanguageModel:
+        files.append(Path(file).expanduser())
+        return open_language_model(files[-1], model.vocabulary, units, model.device, model.trust_task)
+
     if lm is not None:
-        files.append(Path(lm).expanduser())
-        units = model.asked_search.lm_units
-        knowledge = replace(knowledge, lm=open_language_model(files[-1], model.vocabulary, units, model.device))
+        knowledge = replace(knowledge, lm=opened(lm, model.asked_search.lm_units))
     if lodr is not None:
-        files.append(Path(lodr).expanduser())
-        knowledge = replace(knowledge, lodr=open_language_model(files[-1], model.vocabulary, "auto", model.device))
+        knowledge = replace(knowledge, lodr=opened(lodr, "auto"))
     return model.guided(replace(knowledge, files=tuple(files)), {} if nbest is None else {"nbest": nbest})
 
 

@@ -1,7 +1,6 @@
 """Giving a language model the tokens and the normalisation of its recogniser."""
 
 import logging
-import unicodedata
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,10 @@ from descant.files import read_yaml
 from descant.interop.importers.pretrained import imported
 from descant.storage.checkpoints import find_model
 from descant.storage.layout import SETTINGS_FILE, RunFolder, is_model
-from descant.text.imported import SYMBOL
 from descant.text.normalisation import NORMALISATION_SETTINGS
 from descant.text.reading import load_tokenizer
-from descant.text.replacements import APOSTROPHES
-from descant.text.units import TABLE_FILE, Tokenizer
+from descant.text.units import TABLE_FILE
+from descant.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -37,24 +35,13 @@ def with_recognisers_text(values: dict[str, Any], given: Collection[str]) -> dic
     stored = read_yaml(folder / SETTINGS_FILE).get("text") or {}
     own = {name.split(".")[1] for name in given if name.startswith("text.")}
     inherited = {name: stored[name] for name in NORMALISATION_SETTINGS if name in stored and name not in own}
-    for name, value in _implied_by(load_tokenizer(folder)).items():
-        if name not in own and inherited.get(name, "keep") == "keep":
+    # A recogniser whose transcripts came without case or punctuation has no setting that says so.
+    vocabulary = Vocabulary(load_tokenizer(folder))
+    for name, value in ("case", vocabulary.case), ("punctuation", None if vocabulary.has_punctuation else "remove"):
+        if value and name not in own and inherited.get(name, "keep") == "keep":
             logger.info("The text is read with text.%s=%s, to suit the tokens of %s.", name, value, named)
             inherited[name] = value
     return values | {"text": text | inherited | {"tokenizer": str(folder)}}
-
-
-def _implied_by(tokenizer: Tokenizer) -> dict[str, str]:
-    """A recogniser whose transcripts came without case or punctuation has no setting that says so."""
-    tokenizer.require_text()
-    ordinary = (piece for piece in tokenizer.pieces if not SYMBOL.fullmatch(piece))
-    characters, implied = "".join(set("".join(ordinary))), {}
-    if tokenizer.form.alphabet == "byte":
-        return {}
-    if (characters == characters.upper()) != (characters == characters.lower()):
-        implied["case"] = "upper" if characters == characters.upper() else "lower"
-    signs = {each for each in characters if unicodedata.category(each).startswith("P")}
-    return implied | ({"punctuation": "remove"} if signs <= set(APOSTROPHES) else {})
 
 
 def check_init(values: Mapping[str, Any], init: Mapping[str, Any] | None, named: object) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from descant.cli.decoding import HotWords, Lm, Lodr
 from descant.cli.options import Device, Json, Manifest, TrustTask, print_json
 from descant.cli.reading import AudioRoot, RunPipes
 from descant.messages import printable
@@ -23,19 +24,28 @@ def compare(
     ] = None,
     json: Json = False,
     show: Annotated[int, Option(min=0, help="How many changed utterances to print. --json has them all.")] = 20,
+    hot_words: HotWords = None,
+    lm: Lm = None,
+    lodr: Lodr = None,
     device: Device = None,
     trust_task: TrustTask = False,
     audio_root: AudioRoot = None,
     run_pipes: RunPipes = False,
 ) -> None:
-    """Give the difference between two recognisers' error rates, its interval, and the utterances that changed."""
+    """Give the difference between two recognisers' error rates, its interval, and the utterances that changed.
+
+    --hot-words, --lm and --lodr apply to B alone. Name one model twice to see what they gain.
+    """
     from descant import api
 
-    result = api.compare(a, b, manifest, overrides or (), device=device, trust_task=trust_task)
+    result = api.compare(
+        a, b, manifest, overrides or (), device=device, trust_task=trust_task, hot_words=hot_words, lm=lm, lodr=lodr
+    )
     if json:
         print_json(result)
         return
-    for line in (f"A: {a}", f"B: {b}", "", *_rates(result), "", *_verdict(result), *_changes(result, show)):
+    added = ", ".join(str(each) for each in (hot_words, lm, lodr) if each)
+    for line in (f"A: {a}", f"B: {b}" + f", with {added}" * bool(added), "", *_rates(result), "", *_verdict(result), *_changes(result, show)):
         print(printable(line))
 
 

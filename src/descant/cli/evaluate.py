@@ -101,6 +101,7 @@ def evaluate(
         option = "--cohort" if cohort else "--plda"
         raise DescantError(f"`verify` compares cosines, which {option} would change.", "Leave out one of the two.")
     from descant.inference import thresholds
+    from descant.inference.guidance.tuning import encoding_once
     from descant.inference.speakers import COHORT_TOP
     from descant.tasks.abilities import Embeds, Transcribes
 
@@ -128,7 +129,7 @@ def evaluate(
     if not plda and (plda_rank, plda_scale) != (None, None):
         raise DescantError("--plda-rank and --plda-scale need --plda.", "Give --plda MANIFEST, or leave them out.")
     if errors or not (cohort or plda or scores or det or sets_threshold):
-        loaded, weights = loaded.tune(manifest) if tune else (loaded, {})
+        loaded, weights = encoding_once(loaded).tune(manifest) if tune else (loaded, {})
         figures = loaded.evaluate(manifest, trials, errors=errors, overwrite=overwrite, by=by or (), train=train or ())
         print_evaluation(figures | weights, json)
         return

@@ -75,7 +75,7 @@ class LoadedModel:
                 f"{fixed[0]} is fixed by training.",
                 "Only search.* settings can be given here, and text.case, text.punctuation and text.replacements.",
             )
-        self.device = choose_device(device)
+        self.device, self.trust_task = choose_device(device), trust_task
         self.folder = find_model(path)
         stored = StoredModel.load(self.folder, trust_task=trust_task, changes=overrides)
         self.task, self.settings, self.facts = stored.task, stored.settings, dict(stored.facts)

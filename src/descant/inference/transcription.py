@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -16,9 +15,7 @@ from descant.inference.loaded import BLOCK_SECONDS, Audio, LoadedModel, open_fil
 from descant.inference.prediction import in_groups
 from descant.inference.streaming import Session
 from descant.tasks.abilities import TakesGuide, Transcribes
-from descant.transcripts.transcript import RankedTranscript, Transcript
-
-Timed = TypeVar("Timed", bound=Transcript)
+from descant.transcripts.transcript import RankedTranscript, Timed, Transcript
 
 
 def recogniser(model: LoadedModel) -> Transcribes:

@@ -43,7 +43,7 @@ class HotWords:
 
     @classmethod
     def of(cls, phrases: Sequence[Phrase], vocabulary: Vocabulary, device: torch.device) -> "HotWords":
-        ends_word = torch.from_numpy(vocabulary.starts_word | vocabulary.is_sign)
+        ends_word = torch.from_numpy(vocabulary.ends_word)
         automaton = _build(phrases, ends_word.tolist(), vocabulary.space)
         labels = torch.arange(len(ends_word))
         labels[BLANK_ID] = STAY

@@ -16,7 +16,7 @@ from descant.kernels.automaton import STAY, Automaton
 from descant.search.ngram import NGram
 from descant.search.token_model import State
 from descant.search.trie import Trie
-from descant.text.normalise import WORD_START, is_unspaced
+from descant.text.normalise import WORD_START, is_unspaced, lower_case
 from descant.text.replacements import APOSTROPHES
 from descant.text.units import BLANK_ID
 from descant.text.vocabulary import Vocabulary
@@ -55,7 +55,11 @@ def build_lexicon(ngram: NGram, vocabulary: Vocabulary) -> tuple[Automaton, Lexi
     labels = np.flatnonzero(ngram.is_ordinary)
     # The likeliest come last, and so win where two words are spelled alike.
     labels = labels[ngram.unigrams[labels].argsort(kind="stable")]
-    ways = vocabulary.spell([word[: LONGEST_WORD + 1] for word in ngram.vocabulary.take(labels).to_pylist()])
+    written = [word[: LONGEST_WORD + 1] for word in ngram.vocabulary.take(labels).to_pylist()]
+    # A file in capitals does not mean that a model which writes both cases should use capitals.
+    if vocabulary.case is None and "".join(written).isupper():
+        written = list(map(lower_case, written))
+    ways = vocabulary.spell(written)
     paths = [tokens[tokens[0] == vocabulary.space :] for spelled in ways for tokens in spelled]
     counts = np.fromiter(map(len, ways), np.int64, len(ways))
     mass = np.exp(ngram.unigrams[labels].astype(np.float64))

@@ -79,9 +79,10 @@ def spell_hot_words(hot_words: Sequence[HotWord], vocabulary: Vocabulary) -> lis
             "Write them as the training transcripts would, with numbers in words. A weight follows a colon.",
             list_some(lost),
         )
-    # Korean adds particles to a name, and Chinese marks no word's end. Neither script has letter case.
-    return [
-        SpelledHotWord(spellings, weight, ends_with_word=text[-1].lower() != text[-1].upper() or text[-1].isdigit())
-        for (text, weight), spellings in pairs
-        if spellings
-    ]
+    return [SpelledHotWord(ways, weight, _ends_with_word(text)) for (text, weight), ways in pairs if ways]
+
+
+def _ends_with_word(text: str) -> bool:
+    """Korean adds particles to a name, and Chinese marks no word's end. Neither script has letter case."""
+    last = next(filter(str.isalnum, reversed(text)), "")
+    return last.lower() != last.upper() or last.isdigit()

@@ -23,6 +23,8 @@ WORD_ORDER = 3
 # Words suit a model that spells with at least this many tokens a word, unless too many words are new or carry signs.
 SPELLING_TOKENS = 2.5
 MOST_NEW_WORDS, MOST_PUNCTUATED = 0.1, 0.01
+# Prose has more capitals than this.
+ONE_CASE = 0.99
 
 _MARKS = re.compile("|".join(SPECIAL_SYMBOLS), re.IGNORECASE)
 
@@ -37,11 +39,16 @@ class NGramText:
         self._check_written(words)
         tokens_per_word = sum(map(len, vocabulary.tokenizer.encode_batch(sentences))) / words.total()
         unspaced = sum(count for word, count in words.items() if is_unspaced(word)) > words.total() / 2
+        in_one_case = max(sum(words[word] for word in filter(test, words)) for test in (str.isupper, str.islower))
+        # Tokens would make a model that writes both cases imitate the text. Words match in any case.
+        lacks_case = vocabulary.case is None and in_one_case >= ONE_CASE * words.total()
+        if lacks_case and units == "tokens":
+            logger.warning("The text has one letter case and the recogniser has two, so --units words will do better.")
         if units == "auto":
             new = sum(count == 1 for count in words.values()) / words.total()
             punctuated = sum(count for word, count in words.items() if word[-1] in ".,?!") / words.total()
             suits = tokens_per_word >= SPELLING_TOKENS and new <= MOST_NEW_WORDS and punctuated <= MOST_PUNCTUATED
-            units = "words" if suits and not unspaced else "tokens"
+            units = "words" if (suits or lacks_case) and not unspaced else "tokens"
         self.units = units
         self.order = WORD_ORDER if units == "words" else 4 if unspaced else min(6, round(2 + tokens_per_word))
 

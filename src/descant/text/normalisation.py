@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, model_validator
 
 from descant.settings import Settings
-from descant.text.normalise import is_unspaced, normalise
+from descant.text.normalise import is_unspaced, lower_case, normalise
 from descant.text.replacements import APOSTROPHES, Replacer, as_pairs, is_in_word
 
 # Unicode calls these punctuation, but they are spoken, or part Tibetan syllables, or stand for an unknown token.
@@ -58,8 +58,7 @@ class Normalisation(Settings):
     def _in_case(self, text: str) -> str:
         if self.case == "keep":
             return text
-        # Python would give the lower case of İ a second dot.
-        return normalise(text.upper() if self.case == "upper" else text.replace("İ", "i").lower())
+        return normalise(text.upper() if self.case == "upper" else lower_case(text))
 
     @cached_property
     def _replace(self) -> Replacer:

@@ -37,3 +37,8 @@ def is_unspaced(text: str) -> bool:
 def join_words(words: Iterable[str]) -> str:
     """With spaces, except beside a Chinese or Japanese character."""
     return _NEEDLESS_GAP.sub("", "\0".join(filter(None, words))).replace("\0", " ")
+
+
+def lower_case(text: str) -> str:
+    """Python would give the lower case of İ a second dot."""
+    return text.replace("İ", "i").lower()

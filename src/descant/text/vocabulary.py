@@ -9,7 +9,8 @@ import numpy as np
 
 from descant.text.imported import SYMBOL, WordTokenizer
 from descant.text.normalisation import Normalisation
-from descant.text.normalise import WORD_START, is_unspaced, normalise
+from descant.text.normalise import WORD_START, is_unspaced, lower_case, normalise
+from descant.text.replacements import APOSTROPHES
 from descant.text.units import UNKNOWN_MARK, Tokenizer
 
 # A model knows both cases if at least this fraction of its cased pieces has the rarer one.
@@ -32,6 +33,8 @@ class Vocabulary:
         self.starts_word = np.array([text[:1] == " " for text in self.texts])
         self.is_sign = np.array([_is_punctuation(text.strip()) for text in self.texts])
         """Punctuation alone, with or without a space."""
+        self.ends_word = self.starts_word | np.array([_is_punctuation(text[:1]) for text in self.texts])
+        """The word before it, which a subword such as 's does too."""
         self._can_write: dict[str, bool] = {}
 
     def spell(self, texts: Sequence[str]) -> list[list[list[int]]]:
@@ -49,8 +52,8 @@ class Vocabulary:
 
     def as_transcript(self, text: str) -> str:
         """Running text, normalised as in training, in the model's case, and without punctuation that it lacks."""
-        if self._case:
-            text = text.upper() if self._case == "upper" else text.replace("İ", "i").lower()
+        if self.case:
+            text = text.upper() if self.case == "upper" else lower_case(text)
         text = self.tokenizer.form.clean(text)
         if all(self.writes(sign) for sign in set(_SIGNS.findall(text)) if _is_punctuation(sign)):
             return text
@@ -59,9 +62,9 @@ class Vocabulary:
     def _candidates(self, text: str) -> Iterator[list[str]]:
         for stripped in (False, True):
             text = _WITHOUT_PUNCTUATION.apply(text) if stripped else text
-            upper, lower = text.upper(), text.replace("İ", "i").lower()
-            if self._case:
-                yield [upper if self._case == "upper" else lower]
+            upper, lower = text.upper(), lower_case(text)
+            if self.case:
+                yield [upper if self.case == "upper" else lower]
             elif text in (upper, lower):
                 yield [text, lower, lower.capitalize(), " ".join(map(str.capitalize, lower.split()))]
             else:
@@ -69,17 +72,26 @@ class Vocabulary:
             yield [text, upper, lower]
 
     @cached_property
-    def _case(self) -> str | None:
+    def case(self) -> str | None:
         """The only one that the model writes. Byte-level models have every letter, so longer pieces tell more."""
         if (case := self.tokenizer.form.normalisation.case) != "keep":
             return case
-        pieces = zip(self.tokenizer.pieces, map(str.strip, self.texts), strict=True)
-        cased = [text for piece, text in pieces if text.lower() != text.upper() and not SYMBOL.fullmatch(piece)]
+        cased = [text for text in self._ordinary if text.lower() != text.upper()]
         cased = [text for text in cased if len(text) > 1] or cased
         lower, upper = sum(text != text.upper() for text in cased), sum(text != text.lower() for text in cased)
         if min(lower, upper) >= RARER_CASE * len(cased):
             return None
         return "upper" if upper > lower else "lower"
+
+    @property
+    def has_punctuation(self) -> bool:
+        """Apart from apostrophes."""
+        return any(map(_is_punctuation, set("".join(self._ordinary)).difference(APOSTROPHES)))
+
+    @property
+    def _ordinary(self) -> Iterator[str]:
+        pieces = zip(self.tokenizer.pieces, self.texts, strict=True)
+        return (text.strip() for piece, text in pieces if not SYMBOL.fullmatch(piece))
 
     def writes(self, text: str) -> bool:
         cleaned = self.tokenizer.form.clean(text)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,9 @@ class Transcript:
 
     def __str__(self) -> str:
         return self.text
+
+
+Timed = TypeVar("Timed", bound=Transcript)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
 from descant.text.normalise import join_words
-from descant.transcripts.transcript import Transcript, Word
+from descant.transcripts.transcript import RankedTranscript, Timed, Transcript, Word
 
 UNKNOWN = "unknown"
 
@@ -34,8 +34,10 @@ class Diarisation:
         """In the order in which they first speak."""
         return list(dict.fromkeys(turn.speaker for turn in self.turns))
 
-    def add_speakers(self, transcript: Transcript) -> Transcript:
+    def add_speakers(self, transcript: Timed) -> Timed:
         """The transcript of the same audio, in which each word has the `speaker` of the turn nearest to its middle."""
+        if isinstance(transcript, RankedTranscript):
+            transcript = replace(transcript, nbest=list(map(self.add_speakers, transcript.nbest)))
         borders = [(before.end + after.start) / 2 for before, after in pairwise(self.turns)]
         speakers = [turn.speaker for turn in self.turns] or [UNKNOWN]
         words: list[Word] = []

@@ -53,19 +53,23 @@ class Knowledge:
     def guide(self, search: SearchSettings, task: TakesGuide, vocabulary: Vocabulary, device: torch.device) -> Guide:
         """Without what has a weight of 0, so that the search is then the usual one."""
         search = self.with_defaults(search)
-        hot_words: Weighted = []
         language: Weighted = []
         if self.lm and search.lm_weight:
             language = [(search.lm_weight, replace(self.lm, bonus=search.lm_bonus or 0.0))]
             if self.lodr and search.lodr_weight:
                 language = [*language, (-search.lm_weight * search.lodr_weight, self.lodr)]
-        if (
-            self.hot_words
-            and search.hot_word_weight
-            and (phrases := with_bonuses(self.hot_words, search.hot_word_weight, task, vocabulary, language))
-        ):
-            hot_words = [(1.0, HotWords.of(phrases, vocabulary, device))]
-        return Guide(hot_words, language) if search.rescore else Guide([*hot_words, *language])
+
+        def hot_words(beside: Weighted) -> Weighted:
+            weight = search.hot_word_weight
+            phrases = self.hot_words and weight and with_bonuses(self.hot_words, weight, task, vocabulary, beside)
+            return [(1.0, HotWords.of(phrases, vocabulary, device))] if phrases else []
+
+        together = [*hot_words(language), *language]
+        if not (search.rescore and language):
+            return Guide(together)
+        # A bonus that makes up for the language model would flood a search that runs without that model.
+        alone = hot_words([])
+        return Guide(alone, [*together, *((-weight, model) for weight, model in alone)])
 
     def settings_not_in_use(self) -> dict[str, str]:
         of_lm = [f"search.{name}" for name in ("lm_weight", "lm_bonus", "lm_units", "rescore")]

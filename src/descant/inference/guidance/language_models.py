@@ -38,9 +38,11 @@ LEAST_KNOWN, WELL_KNOWN = 0.5, 0.9
 _REMEDY = "Make one for this recogniser with `descant lm MODEL TEXT --out lm.arpa`."
 
 
-def open_language_model(path: Path, vocabulary: Vocabulary, units: str, device: torch.device) -> LanguageModel:
+def open_language_model(
+    path: Path, vocabulary: Vocabulary, units: str, device: torch.device, trust_task: bool = False
+) -> LanguageModel:
     if path.is_dir():
-        return _neural(path, vocabulary, device)
+        return _neural(path, vocabulary, device, trust_task)
     ngram = read_ngram(path)
     labels = _token_labels(ngram, vocabulary)
     is_known = labels != ngram.unknown
@@ -113,8 +115,8 @@ def _check_known(fraction: float, problem: str) -> None:
         logger.warning("%s %s", problem, _REMEDY)
 
 
-def _neural(path: Path, vocabulary: Vocabulary, device: torch.device) -> NeuralLm:
-    task = StoredModel.load(find_model(path)).task
+def _neural(path: Path, vocabulary: Vocabulary, device: torch.device, trust_task: bool) -> NeuralLm:
+    task = StoredModel.load(find_model(path), trust_task=trust_task).task
     remedy = "Train one with `descant train lm-lstm text.tokenizer=RECOGNISER --train TEXT --out RUN`."
     if not isinstance(task, ModelsText):
         raise DescantError(f"{path} is a {type(task).__name__} model, not a language model.", remedy)

@@ -36,20 +36,20 @@ Rate = Callable[[Sequence[str]], tuple[float, ...]]
 
 
 def tune(model: Model, utterances: Sequence[Utterance], source: str | Path, rate: Rate) -> tuple[Model, Weights]:
-    """The weights whose texts `rate` lowest, and the model with them. It still has the encoder's output for these.
+    """The weights whose texts `rate` lowest, and the model with them.
 
     One weight is varied at a time, and a tie changes nothing.
     """
     unused = model.knowledge.settings_not_in_use()
     if not (names := [name for name in CANDIDATES if f"search.{name}" not in unused]):
         raise DescantError("There are no weights to tune.", "Add --lm or --hot-words.")
-    model = encoding_once(model)
+    remembering = encoding_once(model)
     start = model.knowledge.with_defaults(model.asked_search)
     best, rates = {name: getattr(start, name) for name in names}, dict[tuple[float, ...], tuple[float, ...]]()
 
     def rate_of(weights: Weights) -> tuple[float, ...]:
         if (key := tuple(weights.values())) not in rates:
-            predictions = model.guided(model.knowledge, weights).predict_all(utterances, source)
+            predictions = remembering.guided(model.knowledge, weights).predict_all(utterances, source)
             rates[key] = rate([each.text for each in predictions])
             logger.info("%s  error rate %.2f", as_settings(weights), rates[key][0])
         return rates[key]
@@ -66,6 +66,8 @@ def as_settings(weights: Weights) -> str:
 
 def encoding_once(model: Model) -> Model:
     """The same model, which remembers the encoder's output for each batch, as do those that are made from it."""
+    if "encode_batch" in vars(model.task):
+        return model
     model = model.guided(model.knowledge, {})
     vars(model.task)["encode_batch"] = _once(model.offering(TakesGuide, "a recogniser").encode_batch)
     return model
