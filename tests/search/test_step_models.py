@@ -18,11 +18,11 @@ from descant.models.language_model import LstmLanguageModel
 from descant.search import word_ngram
 from descant.search.ctc import PrefixBeam
 from descant.search.guide import Guide
-from descant.search.neural_lm import NeuralLm
-from descant.search.transducer import Beam
 from descant.search.hot_words import HotWords, Phrase
+from descant.search.neural_lm import NeuralLm
 from descant.search.ngram import LN_10, TokenNGram
 from descant.search.step_models import sentence_scores
+from descant.search.transducer import Beam
 from descant.search.word_ngram import WordNGram
 from descant.text.imported import PieceListTokenizer
 from descant.text.units import SPECIAL_PIECES, CharacterTokenizer
@@ -131,7 +131,7 @@ def test_no_search_reads_a_value_from_the_device(tmp_path):
     guide = Guide([(0.5, model) for model in models])
     ctc = PrefixBeam(2, 4, meta, guide.scorers(2, 4))
     ctc.advance(torch.zeros(2, classes, device=meta))
-    predictor, joiner = LSTMP.to(meta), Joiner(8, 8, 8, classes).to(meta)
+    predictor, joiner = LstmPredictor(classes, 8).to(meta), Joiner(8, 8, 8, classes).to(meta)
     transducer = Beam(predictor, joiner, 2, 4, 0.0, guide.scorers(2, 4))
     transducer.advance(torch.zeros(2, 8, device=meta), torch.ones(2, 1, dtype=torch.bool, device=meta))
     assert ctc.final_scores().shape == transducer.final_scores().shape == (2, 4)

@@ -13,6 +13,7 @@ from descant.inference.guidance.knowledge import HotWordList, hot_word_file, rea
 from descant.inference.guidance.language_models import LanguageModel, open_language_model
 from descant.inference.guidance.tuning import Model
 from descant.inference.transcription import recogniser
+from descant.interop.importers.pretrained import imported
 from descant.tasks.abilities import TakesGuide
 from descant.text.hot_words import spell_hot_words
 
@@ -44,7 +45,7 @@ def with_search(
 
     def opened(file: File, units: str) -> LanguageModel:
         files.append(Path(file).expanduser())
-        return open_language_model(files[-1], model.vocabulary, units, model.device, model.trust_task)
+        return open_language_model(imported(files[-1]), model.vocabulary, units, model.device, model.trust_task)
 
     if lm is not None:
         knowledge = replace(knowledge, lm=opened(lm, model.asked_search.lm_units))
