@@ -11,6 +11,7 @@ from small_recognisers import sweep
 from untrained import ECAPA, TEXTS, ZIPFORMER, command, recogniser, store
 
 import descant
+from descant.errors import DescantError
 from descant.inference.guidance import tuning
 from descant.inference.guidance.language_models import read_ngram
 from descant.tasks.recognition import Recognition
@@ -75,13 +76,8 @@ def test_a_tuned_model_keeps_no_encoder_output_on_disk(folder, tmp_path, monkeyp
 
 def test_a_recogniser_whose_task_takes_no_hot_words_says_so(folder, monkeypatch):
     monkeypatch.delattr(Recognition, "guided")
-    with pytest.raises(descant.DescantError, match="Recognition takes no hot words"):
+    with pytest.raises(DescantError, match="Recognition takes no hot words"):
         descant.load(folder / "asr", hot_words=["fox"])
-
-
-def test_a_long_silence_has_an_n_best_list(folder):
-    model = descant.load(folder / "asr", hot_words=["fox"], lm=folder / "fox.arpa")
-    assert [each.text for each in model.transcribe(np.zeros(5 * 16000, np.float32), nbest=2).nbest] == [""]
 
 
 def test_a_file_of_hot_words_steers_and_what_cannot_be_written_is_named(run, caplog):

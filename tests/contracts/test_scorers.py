@@ -78,7 +78,7 @@ def test_rescoring_searches_with_the_plain_bonus_and_ends_with_the_scores_of_fus
     ("units", "known", "new"),
     [
         (["text.units=subword", "text.vocab_size=30"], "low mid high", "quick"),
-        (["text.units=jamo"], "나는 학교 에 갑니다", "공부"),
+        (["text.units=jamo"], "나는 학교 에 갑니다", "한국"),
         (["text.units=byte", "text.vocab_size=270"], "low mid high", "北京"),
         (["text.units=char"], "我 在 大学", "北京"),
     ],

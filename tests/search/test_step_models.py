@@ -1,6 +1,7 @@
 """Hot words and language models, each against a plain definition."""
 
 import random
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -119,8 +120,9 @@ def test_a_file_in_capitals_does_not_make_a_model_of_both_cases_write_capitals(t
     assert capitals < small == first == pytest.approx(LN_10 * sentence_log10(entries, ["AB"]), abs=1e-4)
 
 
-def test_no_search_reads_a_value_from_the_device(tmp_path):
-    """Tensors on the meta device have none."""
+def test_no_search_reads_a_value_from_the_device(tmp_path, monkeypatch):
+    """Tensors on the meta device have none. That device has no autocast either."""
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     meta, classes = torch.device("meta"), len(LETTERS.texts)
     models = [
         HotWords.of([Phrase([3, 5, 6], 3, True)], LETTERS, meta),

@@ -45,15 +45,8 @@ def compare(
         print_json(result)
         return
     added = ", ".join(str(each) for each in (hot_words, lm, lodr) if each)
-    for line in (
-        f"A: {a}",
-        f"B: {b}" + f", with {added}" * bool(added),
-        "",
-        *_rates(result),
-        "",
-        *_verdict(result),
-        *_changes(result, show),
-    ):
+    names = f"A: {a}", f"B: {b}" + f", with {added}" * bool(added)
+    for line in (*names, "", *_rates(result), "", *_verdict(result), *_changes(result, show)):
         print(printable(line))
 
 

@@ -28,9 +28,9 @@ HotWordList = str | os.PathLike[str] | Iterable[str] | Mapping[str, float | None
 CTC_BEAM = 32
 RESCORING_BEAM = 16
 # The language model's weight and bonus, by head. A transducer and an attention decoder have learned some of the
-# language themselves, and a CTC head has not.
-WORD_DEFAULTS = {"ctc": (1.0, 3.0), "transducer": (0.4, 2.0), "attention": (0.3, 2.0)}
-TOKEN_DEFAULTS = {"ctc": (0.8, 1.0), "transducer": (0.3, 0.0), "attention": (0.3, 0.0)}
+# language themselves, and a CTC head has not. At twice its weight here, an n-gram of little text harms Whisper.
+WORD_DEFAULTS = {"ctc": (1.0, 3.0), "transducer": (0.4, 2.0), "attention": (0.15, 2.0)}
+TOKEN_DEFAULTS = {"ctc": (0.8, 1.0), "transducer": (0.3, 0.0), "attention": (0.15, 0.0)}
 
 _LIST_SUFFIXES = (".txt", ".csv", ".tsv", ".gz")
 _LINE_CHARACTERS = 1 << 16

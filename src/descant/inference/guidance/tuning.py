@@ -68,9 +68,9 @@ def encoding_once(model: Model) -> Model:
     """The same model, which remembers the encoder's output for each batch, as do those that are made from it."""
     if "encode_batch" in vars(model.task):
         return model
-    model = model.guided(model.knowledge, {})
-    vars(model.task)["encode_batch"] = _once(model.offering(TakesGuide, "a recogniser").encode_batch)
-    return model
+    remembering = model.guided(model.knowledge, {})
+    vars(remembering.task)["encode_batch"] = _once(model.offering(TakesGuide, "a recogniser").encode_batch)
+    return remembering
 
 
 def _once(encode: Encode) -> Encode:
