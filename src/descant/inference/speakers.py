@@ -131,9 +131,8 @@ def score_trials(
     else:
         scores = normalised_scores(vectors, found.pairs, others, top)
     tradeoff = Tradeoff.of(scores, found.is_target)
-    scored = ScoredTrials(
-        found, scores, tradeoff, task.figures(tradeoff, len(scores)), too_few_trials(found, utterances)
-    )
+    figures = task.figures(tradeoff, len(scores))
+    scored = ScoredTrials(found, scores, tradeoff, figures, too_few_trials(found, utterances))
     _report(model, scored, utterances, are_cosines=not (cohort or plda))
     return scored
 
@@ -158,7 +157,8 @@ def _embed_cohort(
         groups[names[code] or row].append(row)
     if min(len(groups), top) < 2:
         raise DescantError(
-            f"The top {top} of the {counted(len(groups), 'speaker')} in {manifest} have no deviation to normalise by.",
+            f"The top {top} of the {counted(len(groups), 'speaker')} in {manifest} give no standard deviation to "
+            "normalise the scores by.",
             "Give a cohort of many speakers, such as the training data, and a --top of 2 or more.",
         )
     if len(groups) < top:

@@ -25,7 +25,8 @@ def _widened(s_range: int, boundary: Tensor) -> int:
     if needed > s_range and "widened" not in _announced:
         _announced.add("widened")
         logger.warning(
-            f"An utterance of {tokens} symbols in {frames} frames needs a wider prune range than {s_range}, so its "
+            f"An utterance of {tokens} symbols in {frames} frame{'s' * (frames != 1)} needs a wider prune range "
+            f"than {s_range}, so its "
             f"batch uses {needed}. Later batches are widened without notice."
         )
     return max(s_range, needed)
