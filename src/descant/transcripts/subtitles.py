@@ -31,7 +31,7 @@ class Cue(NamedTuple):
 
 
 def to_srt(transcript: Transcript, duration: float = math.inf, breaks: Container[float] = ()) -> str:
-    """No cue outlasts `duration`, the recording's seconds. A word that starts at one of `breaks` opens a cue."""
+    """Return SubRip subtitles. No cue outlasts `duration` seconds, and a word at one of the `breaks` opens a cue."""
     blocks = []
     for number, cue in enumerate(cues(transcript, duration, breaks), 1):
         name = f"{printable(cue.speaker)}: " if cue.speaker else ""
@@ -42,6 +42,7 @@ def to_srt(transcript: Transcript, duration: float = math.inf, breaks: Container
 
 
 def to_vtt(transcript: Transcript, duration: float = math.inf, breaks: Container[float] = ()) -> str:
+    """Return WebVTT subtitles, with the cues of `to_srt`."""
     blocks = ["WEBVTT\n\n"]
     for cue in cues(transcript, duration, breaks):
         text = html.escape("\n".join(cue.lines), quote=False)
