@@ -34,6 +34,7 @@ def test_a_line_is_a_phrase_and_perhaps_a_weight(line, text, weight):
         (["a", "b :nan"], "line 2: 'b' has the weight nan"),
         ({"a": "3"}, "has the weight '3'"),
         (["a :101"], "weight 101"),
+        (["word,score", "a,n/a"], "line 2: 'a' has the weight 'n/a'"),
         ([3], "is text, not int"),
         (["a" * 201], "over 200 characters"),
         (["a"] * 4, "over 3 hot words"),
@@ -43,6 +44,11 @@ def test_a_bad_list_is_refused(given, words, monkeypatch):
     monkeypatch.setattr(hot_words, "MAX_PHRASES", 3)
     with pytest.raises(DescantError, match=words):
         parse_hot_words(given, "list")
+
+
+def test_a_header_names_the_columns_among_others_and_in_any_order():
+    lines = ["Note,Weight,Phrase\r\n", 'new,2.5,"Lee, Ann"\r\n', ",,Apollo 11\r\n", "no phrase,3\r\n"]
+    assert parse_hot_words(lines, "list") == [("Lee, Ann", 2.5), ("Apollo 11", None)]
 
 
 def written(tokenizer, phrase):

@@ -10,7 +10,7 @@ from descant.errors import DescantError
 from descant.messages import list_some
 from descant.text.normalise import normalise
 from descant.text.vocabulary import Vocabulary
-from descant.textfiles import declared_separator
+from descant.textfiles import SEPARATORS, declared_separator, split_leniently
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,8 @@ MAX_WEIGHT = 100
 _NUMBER = r"[-+]?(?:\d+[.,]?\d*|\.\d+)(?:e[-+]?\d+)?|[-+]?inf|nan"
 # A colon or a comma between two digits belongs to the phrase, as in 3:16 and 1,000.
 _WEIGHTED = re.compile(rf'(.*?)(?:\t|[;|]|(?<!\d)[:,]|[:,](?=\s))\s*"?({_NUMBER})"?', re.IGNORECASE)
-_HEADER = re.compile(r'"?(phrase|(hot[ _-]?)?word|term|name)s?"?\s*[\t,;|]\s*"?(weight|score|boost|bonus)s?"?', re.I)
+_PHRASE_COLUMN = re.compile(r"(phrase|(hot[ _-]?)?word|term|name)s?", re.IGNORECASE)
+_WEIGHT_COLUMN = re.compile(r"(weight|score|boost|bonus)s?", re.IGNORECASE)
 
 
 class HotWord(NamedTuple):
@@ -37,9 +38,17 @@ class SpelledHotWord(NamedTuple):
     """Whether it counts only where its last word ends."""
 
 
+class _Table(NamedTuple):
+    """The separator, and the places of the two columns."""
+
+    separator: str
+    phrase: int
+    weight: int
+
+
 def parse_hot_words(lines: Iterable[str] | Mapping[str, float | None], source: str) -> list[HotWord]:
     """From lines such as `Kubernetes` and `New York :3`, or from phrases with their weights."""
-    found = []
+    found, table = [], None
     for number, line in enumerate(lines, 1):
         place = f"{source}, line {number}"
         if not isinstance(line, str):
@@ -48,7 +57,10 @@ def parse_hot_words(lines: Iterable[str] | Mapping[str, float | None], source: s
         if len(line.strip()) > MAX_CHARACTERS:
             remedy = "Write one short phrase on each line. For running text, use `descant lm`."
             raise DescantError(f"{place}: the phrase has over {MAX_CHARACTERS} characters.", remedy)
-        text, weight = (line, lines[line]) if isinstance(lines, Mapping) else _split(line)
+        if not isinstance(lines, Mapping) and (header := _as_header(line)):
+            table = header
+            continue
+        text, weight = (line, lines[line]) if isinstance(lines, Mapping) else _split(line, table)
         if weight is not None and not (isinstance(weight, Real) and abs(float(weight)) <= MAX_WEIGHT):
             remedy = f"Give a number from -{MAX_WEIGHT} to {MAX_WEIGHT}. Usual weights are 1 to 4."
             raise DescantError(f"{place}: {text!r} has the weight {weight!r}.", remedy)
@@ -59,11 +71,23 @@ def parse_hot_words(lines: Iterable[str] | Mapping[str, float | None], source: s
     return found
 
 
-def _split(line: str) -> tuple[str, float | None]:
-    """A spreadsheet adds quotation marks, a header, and separators for empty cells."""
-    line = line.strip().strip("\t,;| ")
-    if declared_separator(line) or line == "sep=" or line.startswith("# ") or _HEADER.fullmatch(line):
+def _as_header(line: str) -> _Table | None:
+    for separator in SEPARATORS if _WEIGHT_COLUMN.search(line) else "":
+        names = [name.strip() for name in split_leniently(line, separator) or ()]
+        phrases, weights = (list(filter(column.fullmatch, names)) for column in (_PHRASE_COLUMN, _WEIGHT_COLUMN))
+        if phrases and weights:
+            return _Table(separator, names.index(phrases[0]), names.index(weights[0]))
+    return None
+
+
+def _split(row: str, table: _Table | None) -> tuple[str, float | str | None]:
+    """A spreadsheet adds quotation marks, and separators for empty cells. A weight that is no number stays text."""
+    line = row.strip().strip("\t,;| ")
+    if declared_separator(line) or line == "sep=" or line.startswith("# "):
         return "", None
+    if table and table.separator in row and (cells := split_leniently(row, table.separator)):
+        text, weight = ("".join(cells[place : place + 1]).strip() for place in (table.phrase, table.weight))
+        return text, float(weight.replace(",", ".")) if re.fullmatch(_NUMBER, weight, re.IGNORECASE) else weight or None
     found = _WEIGHTED.fullmatch(line)
     text = (found[1] if found else line).strip()
     text = text[1:-1].replace('""', '"') if len(text) > 1 and text[0] == text[-1] == '"' else text
