@@ -25,9 +25,9 @@ def pip(*arguments: str | Path) -> None:
     output_of(sys.executable, "-m", "pip", *arguments, "--quiet", "--no-deps")
 
 
-def check(requirement: str, folder: Path, full: bool) -> None:
+def check(requirement: str, commit: str, folder: Path, full: bool) -> None:
     pip("install", "--no-compile", "--target", site := folder / "site", requirement)
-    sources = output_of("git", "ls-tree", "-r", "--name-only", "HEAD:src").splitlines()
+    sources = output_of("git", "ls-tree", "-r", "--name-only", f"{commit}:src").splitlines()
     if missing := [name for name in sources if not (site / name).is_file()]:
         sys.exit(f"{requirement} lacks {', '.join(missing)}.")
     env = os.environ | {"PYTHONPATH": str(site), "DESCANT_CACHE": str(folder / "cache")}
@@ -63,8 +63,8 @@ def main() -> None:
         folder = Path(scratch).resolve()
         output_of("git", "clone", "--quiet", ROOT, folder / "clone")
         pip("wheel", "--wheel-dir", folder, folder / "clone")
-        check(str(next(folder.glob("descant-*.whl"))), folder / "wheel", full)
-        check(f"git+{ROOT.as_uri()}@{commit}", folder / "git", full)
+        check(str(next(folder.glob("descant-*.whl"))), commit, folder / "wheel", full)
+        check(f"git+{ROOT.as_uri()}@{commit}", commit, folder / "git", full)
 
 
 if __name__ == "__main__":
