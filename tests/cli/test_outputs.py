@@ -84,7 +84,7 @@ def originals(tmp_path_factory, undisturbed_toy):
 def here(originals, tmp_path, monkeypatch):
     """The current folder, with all that the commands read. What takes long, and has tests of its own, is left out."""
 
-    def train(job, arguments, request):
+    def train(job, arguments, request, answer):
         Path(arguments["out"]).mkdir(parents=True, exist_ok=True)
         api.RunFolder(Path(arguments["out"])).record.write_bytes((originals / "run/run.json").read_bytes())
 
