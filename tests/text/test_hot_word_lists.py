@@ -34,6 +34,7 @@ def test_a_line_is_a_phrase_and_perhaps_a_weight(line, text, weight):
         (["a", "b :nan"], "line 2: 'b' has the weight nan"),
         ({"a": "3"}, "has the weight '3'"),
         (["a :101"], "weight 101"),
+        (["word,score", "a,n/a"], "line 2: 'a' has the weight 'n/a'"),
         ([3], "is text, not int"),
         (["a" * 201], "over 200 characters"),
         (["a"] * 4, "over 3 hot words"),
@@ -43,6 +44,11 @@ def test_a_bad_list_is_refused(given, words, monkeypatch):
     monkeypatch.setattr(hot_words, "MAX_PHRASES", 3)
     with pytest.raises(DescantError, match=words):
         parse_hot_words(given, "list")
+
+
+def test_a_header_names_the_columns_among_others_and_in_any_order():
+    lines = ["Note,Weight,Phrase\r\n", 'new,2.5,"Lee, Ann"\r\n', ",,Apollo 11\r\n", "no phrase,3\r\n"]
+    assert parse_hot_words(lines, "list") == [("Lee, Ann", 2.5), ("Apollo 11", None)]
 
 
 def written(tokenizer, phrase):
@@ -72,3 +78,9 @@ def test_punctuation_that_the_model_lacks_goes_and_other_characters_are_named(ca
 @pytest.mark.parametrize("settings", [{"units": "char"}, {"vocab_size": 14}])
 def test_a_chinese_phrase_needs_no_space_before_it(settings):
     assert "北京" in written(build(["北京欢迎你", "北京很大", "我在北京"] * 20, **settings), "北京")
+
+
+@pytest.mark.parametrize(("phrase", "expected"), [("Wi", True), ("Wi!", True), ("北京", False), ("北京。", False)])
+def test_the_last_letter_decides_whether_a_phrase_ends_with_its_word(phrase, expected):
+    vocabulary = Vocabulary(build([*ENGLISH, "北京"], units="char"))
+    assert spell_hot_words(parse_hot_words([phrase], "list"), vocabulary)[0].ends_with_word == expected

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -15,9 +14,7 @@ from descant.inference.loaded import LoadedModel
 from descant.inference.prediction import in_groups
 from descant.inference.streaming import Session
 from descant.tasks.abilities import TakesGuide, Transcribes
-from descant.transcripts.transcript import RankedTranscript, Transcript
-
-Timed = TypeVar("Timed", bound=Transcript)
+from descant.transcripts.transcript import RankedTranscript, Timed, Transcript
 
 
 def recogniser(model: LoadedModel) -> Transcribes:
