@@ -1,4 +1,4 @@
-# For a CPU and minutes of speech. The pretrained network is frozen and hears each utterance once at each speed.
+# For a CPU and minutes of speech. The pretrained network is frozen, and runs once for each utterance and speed.
 # Aims at: no published figure, as it follows no published recipe. docs/results.md has what it reaches.
 starts_from: facebook/wav2vec2-base-960h
 model:
