@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,13 @@ def test_arrays_enrol_as_files_do_and_a_stranger_is_unknown():
             model.enrol(people)
 
 
+def test_steady_noise_is_not_enrolled_from_a_folder_or_a_list():
+    soundfile.write("people/bob/hiss.wav", np.random.default_rng(0).normal(0, 0.02, 32000), 16000)
+    for people in "people", {"bob": ["people/bob/hiss.wav"]}:
+        with pytest.raises(DescantError, match=r"hiss.*only a steady sound"):
+            descant.load("model").enrol(people)
+
+
 def test_voices_of_another_model_or_format_are_refused(capsys):
     stored = dict(np.load("voices.npz"))
     np.savez("newer.npz", **stored | {"descant_voices_format": 2})
@@ -75,6 +83,14 @@ def test_voices_of_another_model_or_format_are_refused(capsys):
         assert cause in command(capsys, "identify", "model", "people", "--voices", name, status=2).err
     for name in "identify", "diarise":
         assert "another model" in command(capsys, name, "other", "my talk.wav", "--voices", "voices.npz", status=2).err
+
+
+@pytest.mark.parametrize("line", ["embed own people --out new.npz", "verify own people/bob/a.wav people/cy/a.wav"])
+def test_an_encoder_of_ones_own_needs_trust(capsys, monkeypatch, line):
+    store(Path("own"), "ecapa-tiny", ["model.encoder=own_encoders:Pooled"])
+    monkeypatch.delitem(sys.modules, "own_encoders")
+    assert "pass --trust-task" in command(capsys, *line.split(), status=2).err
+    command(capsys, *line.split(), "--trust-task")
 
 
 def test_turns_are_written_named_and_scored(capsys):
@@ -97,6 +113,12 @@ def test_turns_are_written_named_and_scored(capsys):
     lines = command(capsys, "evaluate", "found.rttm", "true.rttm", "--uem", "a.uem", "--skip-overlap", "--collar", "0")
     figures = dict(map(str.split, lines.out.splitlines()))
     assert [figures[name] for name in ("der", "collar", "overlap")] == ["0.00", "0.00", "skipped"]
+
+
+def test_audio_of_another_name_is_scored_with_a_warning(caplog):
+    Path("true.rttm").write_text("SPEAKER talk 1 0 1 <NA> <NA> a\n")
+    assert descant.load("model").evaluate_diarisation("silence.wav", "true.rttm")["missed"] == 100
+    assert "silence.wav is scored as the recording talk" in caplog.text
 
 
 def test_its_own_turns_are_replaced_but_a_reference_is_not(capsys):

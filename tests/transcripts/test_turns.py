@@ -17,6 +17,28 @@ def test_names_with_spaces_stay_one_field(tmp_path):
     assert read_uem(tmp_path / "a.uem") == {"my_talk": [(0, 1.5)]}
 
 
+def test_a_name_is_not_written_as_a_comment(tmp_path):
+    (tmp_path / "a.rttm").write_text(to_rttm({";;a": [Turn(";;b", 0, 1)]}))
+    assert read_rttm(tmp_path) == {"_a": [Turn("_b", 0, 1)]}
+
+
+def test_an_editors_hidden_copy_is_not_part_of_the_reference(tmp_path):
+    (tmp_path / ".ipynb_checkpoints").mkdir()
+    (tmp_path / ".ipynb_checkpoints" / "a-checkpoint.rttm").write_text(LINE.replace("ann", "old"))
+    (tmp_path / "a.rttm").write_text(LINE)
+    assert read_rttm(tmp_path) == {"talk": [Turn("ann", 0.5, 2.5)]}
+
+
+def test_a_folder_gives_its_uem_files(tmp_path):
+    (tmp_path / "a.rttm").write_text(LINE)
+    with pytest.raises(DescantError, match=r"holds no \.uem files"):
+        read_uem(tmp_path)
+    (tmp_path / "dev.uem").mkdir()
+    (tmp_path / "dev.uem" / "a.uem").write_text("a 1 0 1")
+    (tmp_path / "b.UEM").write_text("b 1 2 3")
+    assert read_uem(tmp_path) == {"a": [(0, 1)], "b": [(2, 3)]}
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_comments_other_types_and_habits_of_editors_are_read(tmp_path, encoding):
     other = "SPKR-INFO talk 1 <NA> <NA> <NA> unknown ann <NA>"

@@ -10,7 +10,8 @@ from descant.errors import DescantError
 
 Rttm = Annotated[Path | None, Option(help="Score diarisation (DER) against this RTTM file, or a folder of them.")]
 Uem = Annotated[
-    Path | None, Option(help="A UEM file of the times that the DER scores. Default: the span of each reference.")
+    Path | None,
+    Option(help="A UEM file, or a folder of them, with the times to score. Default: each reference's span."),
 ]
 Collar = Annotated[
     float | None, Option(help="Seconds that the DER leaves out on each side of a reference boundary. Default: 0.25.")

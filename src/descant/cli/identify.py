@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 
 from descant.cli.options import Device, Json, Model, Overwrite, TrustTask, print_json
 from descant.cli.reading import AudioRoot, RunPipes
-from descant.messages import list_some, printable
+from descant.messages import counted, list_some, printable
 from descant.repeats import tell_error
 
 logger = logging.getLogger(__name__)
@@ -39,8 +39,7 @@ def enrol(
     Outputs(overwrite, manifests=[people], model=loaded.folder).check_file(out, VOICES)
     voices = loaded.enrol(people)
     voices.save(out, overwrite)
-    count = "1 person" if len(voices.names) == 1 else f"{len(voices.names)} people"
-    logger.info("Enrolled %s in %s: %s.", count, out, list_some(voices.names))
+    logger.info("Enrolled %s in %s: %s.", counted(len(voices.names), "person", "people"), out, list_some(voices.names))
 
 
 def identify(

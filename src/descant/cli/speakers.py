@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from descant.cli.options import Device, Json, Model, Overwrite, print_json
+from descant.cli.options import Device, Json, Model, Overwrite, TrustTask, print_json
 from descant.errors import DescantError
 from descant.repeats import tell_error
 
@@ -16,6 +16,7 @@ def embed(
     audio: Annotated[list[str], Argument(help="Audio files, or folders of them.")],
     out: Annotated[Path, Option(help="The .npz file to write.")],
     device: Device = None,
+    trust_task: TrustTask = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a speaker embedding for each file. The key is the file's path as given. A bad file does not stop the
@@ -30,7 +31,7 @@ def embed(
 
     found = dict(find_recordings(audio))
     paths = [path for path, error in found.items() if error is None]
-    loaded = api.load(model, device=device)
+    loaded = api.load(model, device=device, trust_task=trust_task)
     Outputs(overwrite, files=paths, model=loaded.folder).check_file(out, EMBEDDINGS)
     results = found | dict(zip(paths, loaded.embed_files(paths), strict=True))
     vectors = {path: result for path, result in results.items() if isinstance(result, np.ndarray)}
@@ -52,11 +53,12 @@ def verify(
     ] = None,
     json: Json = False,
     device: Device = None,
+    trust_task: TrustTask = False,
 ) -> None:
     """Say whether one person speaks in both files, with the score."""
     from descant import api
 
-    found = api.load(model, device=device).verify(first, second, threshold)
+    found = api.load(model, device=device, trust_task=trust_task).verify(first, second, threshold)
     if json:
         print_json(asdict(found))
     else:

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from descant.arguments import describe
-from descant.data.audio import AudioError
+from descant.data.audio import AudioError, read_blocks
 from descant.data.audio.forms import Audio
 from descant.data.audio.recording import Recording, open_recording, unless_failed
+from descant.data.audio.voiceless import is_steady
 from descant.data.index import Index
 from descant.errors import DescantError
 from descant.files import checksum
@@ -126,6 +127,8 @@ def _embed_manifest(model: LoadedModel, manifest: Path) -> dict[str, list[np.nda
             failures.append((utterance.id, result.problem))
         elif not result.any():
             failures.append((utterance.id, "it is silent"))
+        elif is_steady(read_blocks(utterance, model.sample_rate), model.sample_rate):
+            failures.append((utterance.id, speakers.STEADY))
         else:
             embeddings[utterance.speaker].append(result)
     if failures:

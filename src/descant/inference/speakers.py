@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 FALLBACK_THRESHOLD = 0.25
 """SpeechBrain's, for a model that was never validated here."""
+STEADY = "it holds only a steady sound, such as noise or hum"
 COHORT_TOP = 300
 COHORT_RECORDINGS = 20
 """The most recordings of one speaker that are embedded for a cohort."""
@@ -64,8 +65,7 @@ def embed_each(
                 continue
             result, rate = _named(each.name, results[key]), model.sample_rate
             if needs_voice and not isinstance(result, AudioError) and is_steady(each.blocks(rate), rate):
-                cause = f"{each.name}: it holds only a steady sound, such as noise or hum"
-                result = Silent(cause, "Give a recording of speech.")
+                result = Silent(f"{each.name}: {STEADY}", "Give a recording of speech.")
             yield result
 
 

@@ -22,8 +22,8 @@ _UEM_FORM = "Write each span as `recording 1 start end`, in seconds."
 
 
 def as_field(name: str) -> str:
-    """White space separates the fields, so an underscore takes its place."""
-    return printable(re.sub(r"\s", "_", name))
+    """White space separates the fields, and `;;` starts a comment, so an underscore takes their place."""
+    return printable(re.sub(r"\s|^;;", "_", name))
 
 
 def to_rttm(recordings: Mapping[str, Sequence[Turn]]) -> str:
@@ -36,22 +36,13 @@ def to_rttm(recordings: Mapping[str, Sequence[Turn]]) -> str:
 
 
 def is_rttm(path: Path) -> bool:
-    return path.name.lower().removesuffix(".gz").endswith(".rttm")
-
-
-def rttm_files(path: Path) -> list[Path]:
-    """The file itself, or a folder's RTTM files at any depth."""
-    if not path.is_dir():
-        return [path]
-    if files := sorted(file for file in path.rglob("[!.]*") if is_rttm(file)):
-        return files
-    raise ManifestError(Place(path), "the folder holds no .rttm files", "Give an RTTM file, or a folder of them.")
+    return _has_suffix(path, ".rttm")
 
 
 def read_rttm(path: str | Path) -> dict[str, list[Turn]]:
     """Each recording's turns, from a file or a folder of files. Channels are not told apart."""
     recordings: dict[str, list[Turn]] = {}
-    for place, fields in _rows(rttm_files(Path(path))):
+    for place, fields in _rows(_files(Path(path), ".rttm")):
         if (kind := fields[0].upper()) in _OTHER_TYPES:
             continue
         if kind != "SPEAKER":
@@ -65,8 +56,9 @@ def read_rttm(path: str | Path) -> dict[str, list[Turn]]:
 
 
 def read_uem(path: str | Path) -> dict[str, list[Span]]:
+    """Each recording's spans, from a file or a folder of files."""
     recordings: dict[str, list[Span]] = {}
-    for place, fields in _rows([Path(path)]):
+    for place, fields in _rows(_files(Path(path), ".uem")):
         if len(fields) != 4:
             raise ManifestError(place, "the line does not have 4 fields", _UEM_FORM)
         start, end = (_seconds(place, text, _UEM_FORM) for text in fields[2:])
@@ -80,6 +72,20 @@ def to_uem(recordings: Mapping[str, Sequence[Span]]) -> str:
     return "".join(
         f"{as_field(name)} 1 {start:.3f} {end:.3f}\n" for name, spans in recordings.items() for start, end in spans
     )
+
+
+def _has_suffix(path: Path, suffix: str) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith(suffix)
+
+
+def _files(path: Path, suffix: str) -> list[Path]:
+    """The file itself, or a folder's files with this suffix at any depth. Editors keep old copies in hidden folders."""
+    if not path.is_dir():
+        return [path]
+    visible = (file for file in path.rglob("*") if not any(part[0] == "." for part in file.relative_to(path).parts))
+    if files := sorted(file for file in visible if _has_suffix(file, suffix) and not file.is_dir()):
+        return files
+    raise ManifestError(Place(path), f"the folder holds no {suffix} files", "Give such a file, or a folder of them.")
 
 
 def _rows(files: Iterable[Path]) -> Iterator[tuple[Place, list[str]]]:

@@ -1,7 +1,6 @@
 """A recording in, turns out. The audio is read for each stage, a block at a time, so its length costs little memory."""
 
 import logging
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from numbers import Integral
 from os import PathLike
@@ -51,12 +50,7 @@ class Diariser:
 
     def diarise(self, audio: Audio | Recording, sample_rate: float | None = None) -> Diarisation:
         recording = open_recording(audio, sample_rate, self._model.sample_rate)
-        # As for words, times are those that a player shows.
-        return self._diarise(recording.name, recording.blocks, recording.duration, recording.delay)
-
-    def _diarise(
-        self, name: str, blocks_at: Callable[[int], Iterable[np.ndarray]], seconds: float, delay: float = 0.0
-    ) -> Diarisation:
+        name, seconds = recording.name, recording.duration
         if seconds > MAX_HOURS * 3600:
             raise AudioError(
                 f"{name} lasts {format_duration(seconds)}, and at most {MAX_HOURS} hours are diarised.",
@@ -64,16 +58,17 @@ class Diariser:
             )
 
         def embed(windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            return embed_windows(self._model, blocks_at(self._model.sample_rate), windows)
+            return embed_windows(self._model, recording.blocks(self._model.sample_rate), windows)
 
-        stretches = speech.find_speech(blocks_at(speech.RATE))
+        stretches = speech.find_speech(recording.blocks(speech.RATE))
         windows, embeddings = embed(cut_windows(stretches))
         if not len(windows):
             return Diarisation([])
         labels = cluster(embeddings, windows, self._speakers)
         parts, labels = split_at_changes(stretches, windows, embeddings, labels, embed)
         turns = with_names(join_turns(parts, list(map(str, labels)), seconds), self._identifier, embed)
-        found = Diarisation([_on_the_clock(turn, delay) for turn in turns])
+        # As for words, times are those that a player shows.
+        found = Diarisation([_on_the_clock(turn, recording.delay) for turn in turns])
         if self._speakers and (count := len(found.speakers)) < self._speakers:
             warn_of(name, f"{name} has too little speech for {counted(self._speakers, 'speaker')}; it gets {count}.")
         return found

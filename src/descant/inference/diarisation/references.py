@@ -52,6 +52,7 @@ class Reference:
         found = _by_name(files, {*self._turns, *self._silent})
         if len(files) == len(self._turns) == 1 and not found:
             found = dict(zip(self._turns, files, strict=True))
+            logger.warning("%s is scored as the recording %s, although the names differ.", *files, *found)
         absent = [name for name in self._turns if name not in found]
         if len(absent) == len(self._turns):
             raise DescantError(
