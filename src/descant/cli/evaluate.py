@@ -110,6 +110,7 @@ def evaluate(
             f"Leave out {option}, or do not store a threshold.",
         )
     from descant.inference import thresholds
+    from descant.inference.guidance.tuning import encoding_once
     from descant.inference.speakers import COHORT_TOP
     from descant.tasks.abilities import Embeds, Transcribes
 
@@ -131,7 +132,7 @@ def evaluate(
     if not plda and (plda_rank, plda_scale) != (None, None):
         raise DescantError("--plda-rank and --plda-scale need --plda.", "Give --plda MANIFEST, or leave them out.")
     if errors or not (cohort or plda or scores or det or sets_threshold):
-        loaded, weights = loaded.tune(manifest) if tune else (loaded, {})
+        loaded, weights = encoding_once(loaded).tune(manifest) if tune else (loaded, {})
         figures = loaded.evaluate(manifest, trials, errors=errors, overwrite=overwrite, by=by or (), train=train or ())
         print_evaluation(figures | weights, json)
         return

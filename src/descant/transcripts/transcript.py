@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from descant.messages import counted
 
@@ -59,6 +59,9 @@ class Transcript:
         def __getattr__(self, name: str) -> None:
             hint = ": pass nbest=N to `transcribe` for an n-best list" if name == "nbest" else ""
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}", name=name, obj=self)
+
+
+Timed = TypeVar("Timed", bound=Transcript)
 
 
 @dataclass(frozen=True, repr=False)

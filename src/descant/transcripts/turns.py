@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 
 from descant.messages import counted, list_some
 from descant.text.normalise import join_words
-from descant.transcripts.transcript import Transcript, Word
+from descant.transcripts.transcript import RankedTranscript, Timed, Transcript, Word
 
 UNKNOWN = "unknown"
 
@@ -44,8 +44,10 @@ class Diarisation:
         """The speakers, in the order in which they first speak."""
         return list(dict.fromkeys(turn.speaker for turn in self.turns))
 
-    def add_speakers(self, transcript: Transcript) -> Transcript:
+    def add_speakers(self, transcript: Timed) -> Timed:
         """Return a transcript of the same audio with a `speaker` on each word: that of the nearest turn."""
+        if isinstance(transcript, RankedTranscript):
+            transcript = replace(transcript, nbest=list(map(self.add_speakers, transcript.nbest)))
         borders = [(before.end + after.start) / 2 for before, after in pairwise(self.turns)]
         speakers = [turn.speaker for turn in self.turns] or [UNKNOWN]
         words: list[Word] = []
