@@ -89,6 +89,17 @@ def test_a_model_with_a_list_keeps_its_head_under_the_subwords_of_that_list(tmp_
     assert initialise_from(source, new)["reset"] == reset
 
 
+def test_the_log_names_a_whole_new_part_once_and_single_new_tensors_in_full(tmp_path, caplog):
+    save_ctc_checkpoint(tmp_path / "pretrained.pt")
+    source = descant.import_checkpoint(tmp_path / "pretrained.pt", out=tmp_path / "model")
+    new = StoredModel.load(source)
+    new.task.model.top = nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1))
+    new.task.model.encoder.gain = nn.Parameter(torch.ones(1))
+    with caplog.at_level("INFO", logger="descant"):
+        assert len(initialise_from(source, new)["reset"]) == 5
+    assert "Reset: encoder.gain, top.*." in caplog.messages
+
+
 def test_a_preset_fine_tunes_a_model_of_another_size_with_its_vocabulary_and_a_frozen_encoder(
     zipformer, undisturbed_zipformer, tones, tmp_path
 ):

@@ -137,6 +137,13 @@ def _parts_of(names: Collection[str]) -> str:
     return ", ".join(dict.fromkeys(name.partition(".")[0] for name in names))
 
 
+def _by_part(names: Sequence[str], kept: Collection[str]) -> list[str]:
+    """A part of which nothing is kept is named once, as `part.*`."""
+    partly_kept = {name.partition(".")[0] for name in kept}
+    parts = {name: name.partition(".")[0] for name in names}
+    return list(dict.fromkeys(name if part in {name, *partly_kept} else f"{part}.*" for name, part in parts.items()))
+
+
 def _lists_the_pieces_of(stored: Path, model: StoredModel) -> bool:
     """A list of subwords and the SentencePiece model that it came from split words differently, but share their ids."""
     if not isinstance(own := getattr(model.task, "tokenizer", None), Tokenizer) or not (stored / TABLE_FILE).is_file():
@@ -168,5 +175,5 @@ def initialise_from(source: Path, model: StoredModel, as_given: str | None = Non
         logger.info("Reset, for the new vocabulary: %s.", list_some(of_vocabulary))
     for label, names in (("Reset", [name for name in reset if name not in of_vocabulary]), ("Not used", unused)):
         if names:
-            logger.info("%s: %s.", label, list_some(names))
+            logger.info("%s: %s.", label, list_some(_by_part(names, kept)))
     return {"kept": kept, "reset": reset, "unused": unused}
