@@ -71,6 +71,14 @@ def test_links_lead_somewhere():
             assert anchor in ["", *anchors], (page, file, anchor)
 
 
+def test_linked_images_and_other_files_exist_and_every_image_is_shown():
+    prose = {page: re.sub(r"(?ms)^```.*?^```", "", page.read_text()) for page in PAGES}
+    targets = [(page, target) for page in PAGES for target in re.findall(r"\]\(([\w./-]+)\)", prose[page])]
+    linked = {(page.parent / target).resolve() for page, target in targets}
+    assert [path for path in linked if not path.exists()] == []
+    assert set((ROOT / "docs" / "images").resolve().iterdir()) <= linked
+
+
 @pytest.fixture(scope="session")
 def stand_ins(tones, tmp_path_factory, undisturbed_zipformer, undisturbed_ecapa):
     """The files and finished runs that the pages' examples name."""
