@@ -62,17 +62,29 @@ def checked_value(name: str, value: Any, hint: Any) -> Any:
     if isinstance(value, str) and "\0" in value:
         raise DescantError(f"Cannot use {describe(value)} as `{name}`.", "Remove its null character.")
     if _fits(value, alone):
-        return value
+        return _plain(value, alone)
     if _fits(value, items):
-        return [value]
+        return [_plain(value, items)]
     if items and isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
         listed = sorted(value, key=str) if isinstance(value, Set) else list(value)
         for place, item in enumerate(listed):
             if not _fits(item, items):
                 raise DescantError(f"Cannot use {describe(item)} as `{name}[{place}]`.", f"Give {_either(items)}.")
-        return listed
+        return [_plain(item, items) for item in listed]
     taken = _either([*alone, *items]) + (", or a list of them" if items else "")
     raise DescantError(f"Cannot use {describe(value)} as `{name}`.", f"Give {taken}.")
+
+
+def at_home(path: str) -> str:
+    """With the home folder in place of a leading ~, as a shell would have passed it."""
+    return os.path.expanduser(path) if path.startswith("~/") else path  # noqa: PTH111  Never raises.
+
+
+def _plain(value: Any, hints: Sequence[Any] = ()) -> Any:
+    """NumPy's and torch's scalars become Python's, since they may have to travel as JSON."""
+    if any(map(_is_path, hints)) and isinstance(value, str | Path):
+        return at_home(value) if isinstance(value, str) else Path(at_home(str(value)))
+    return value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
 
 
 def _options(hint: Any) -> tuple[Any, ...]:
@@ -97,8 +109,7 @@ def _either(hints: Sequence[Any]) -> str:
 
 
 def _fits(value: object, hints: Sequence[Any]) -> bool:
-    # NumPy's and torch's scalars count as Python's.
-    scalar = value.item() if getattr(value, "ndim", None) == 0 and hasattr(value, "item") else value
+    scalar = _plain(value)
     is_number = isinstance(scalar, SupportsFloat) and not isinstance(scalar, bool) and not hasattr(scalar, "__len__")
     fits = {
         NoneType: value is None,

@@ -1,6 +1,8 @@
 """`descant.train` with a dict, rows and callbacks."""
 
+import asyncio
 import io
+import json
 import os
 import socket
 import subprocess
@@ -84,6 +86,25 @@ def test_only_true_stops_a_run():
     assert stops == [True, True] + [False] * 6
 
 
+def test_an_interrupt_in_a_callback_pauses_the_run_too():
+    def interrupt(event):
+        raise KeyboardInterrupt
+
+    callbacks = Callbacks(interrupt)
+    assert callbacks.want_stop({"step": 1, "total_steps": 2, "values": {}})
+    assert isinstance(callbacks.error, KeyboardInterrupt)
+
+
+def test_numpys_numbers_reach_the_ranks_as_numbers(tmp_path, monkeypatch):
+    launched = []
+    monkeypatch.setattr(descant.api, "launch", lambda job, *given: launched.extend(given))
+    options = {"weights": np.array([2]), "cpu_procs": np.int64(2), "out": tmp_path / "run"}
+    descant.train("ecapa-tiny", {"model.kernels": tuple(np.array([5, 3, 3, 3, 1]))}, train=tmp_path, **options)
+    arguments, request, _ = launched
+    sent = [arguments["weights"], arguments["recipe"]["model"]["kernels"], request.cpu_procs]
+    assert json.dumps(sent) == "[[2], [5, 3, 3, 3, 1], 2]"
+
+
 def test_a_slow_callback_does_not_leave_the_ranks_without_a_sign_of_life():
     supervisor = Supervisor(1, answer=lambda question: time.sleep(0.8) or question + 1)
     address, port, token = supervisor.contact
@@ -160,6 +181,8 @@ def test_rows_keep_their_fingerprint_in_another_cache_and_repeated_ids_are_numbe
         ({"cpu_procs": "2"}, "the str '2' as `cpu_procs`"),
         ({"overwrite": "no"}, "True or False"),
         ({"callbacks": "print"}, "the str 'print' as a callback"),
+        ({"callbacks": lambda step, metrics: None}, r"takes \(step, metrics\) as a callback"),
+        ({"callbacks": asyncio.sleep}, "an async function"),
     ],
 )
 def test_a_mistake_is_named_and_leaves_no_run(tmp_path, changes, message):

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import soundfile
 import torch
@@ -147,6 +148,7 @@ BAD_AUDIO = [
     (np.zeros(400, complex), "type complex128"),
     (np.zeros((4, 400)), "may be channels or recordings"),
     (np.zeros((2, 2, 400)), "as one recording"),
+    ((bytearray(NUMBERS["int16"].tobytes()), 16000), "(?s)bytes as samples.*np.frombuffer"),
     (io.StringIO("a"), "open as text"),
     (NUMBERS["int16"].tobytes(), r"(?s)The audio is damaged or is not audio.*np.frombuffer"),
     (b"\xff\xff" + NUMBERS["int16"].tobytes(), "np.frombuffer"),
@@ -203,6 +205,42 @@ def test_lists_are_verified_identified_aligned_and_diarised(words, voices):
     with pytest.raises(DescantError, match="2 recordings with the str 'ab'"):
         words.align(OTHERS[:2], "ab")
     assert [each.turns for each in voices.diarise([encoded(0 * CLIP), 0 * STEREO])] == [[], []]
+
+
+def test_a_generator_may_fill_one_buffer_again(words):
+    def refilled(buffer):
+        for clip in clips:
+            buffer[:] = clip
+            yield buffer
+
+    clips = [clip[:4000] for clip in OTHERS]
+    expected = words.transcribe(clips)
+    assert expected[0] != expected[-1] and words.transcribe(refilled(np.zeros(4000, np.float32))) == expected
+
+
+def test_paths_may_come_in_any_container_and_start_at_home(words, voices, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "a.wav").write_bytes(CONTAINERS["bytes"])
+    path, expected = str(tmp_path / "a.wav"), [words.transcribe(CLIP)]
+    for paths in {path}, {path: "low"}, {path: "low"}.keys(), {"path": path}, "~/a.wav":
+        assert words.transcribe_files(paths) == expected
+    np.testing.assert_array_equal(voices.embed_files({path}), [voices.embed(path)])
+    for column in [path], [CONTAINERS["bytes"]], [CONTAINERS["dict of bytes"]]:
+        assert words.transcribe(pa.table({"audio": column})["audio"]) == expected
+    (tmp_path / "a.jsonl").write_text('{"audio_filepath": "a.wav", "text": "low"}')
+    assert words.evaluate("~/a.jsonl") == words.evaluate(tmp_path / "a.jsonl")
+
+
+def test_a_call_that_makes_no_sense_is_refused_and_writes_nothing(words, tmp_path):
+    for call, message in [
+        (lambda: words.store_threshold(0.5), "not a speaker model"),
+        (lambda: words.export(tmp_path / "a.descant", int8=True), "for ONNX files"),
+        (lambda: words.transcribe(CLIP, hot_words=3), "the int 3 as `hot_words`"),
+        (lambda: descant.to_srt(words.transcribe([CLIP])), "subtitles of a list"),
+    ]:
+        with pytest.raises(DescantError, match=message):
+            call()
+    assert "threshold" not in words.facts and not list(tmp_path.iterdir())
 
 
 def test_a_bad_item_is_named_and_no_scratch_file_stays(words, tmp_path, monkeypatch):

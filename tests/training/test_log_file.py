@@ -61,6 +61,7 @@ def test_many_missing_files_are_one_fault_with_a_count(toy, tones, tmp_path):
     toy.train = write_lines(tmp_path / "train.jsonl", lines + long)
     checked = descant("data", "check", toy.train, status=2).stdout
     assert checked.count("does not exist") == 1 and "occurs 20 times" in checked and "70 errors" in checked
+    assert checked.endswith("Add --json to list all 70 with their ids.\n")
     assert len(json.loads(descant("data", "check", toy.train, "--json", status=2).stdout)["problems"]) == 70
     messages = toy.run(1, "train.epochs=1")
     assert messages.count("does not exist") == messages.count("longer than batch.max_duration") == 1

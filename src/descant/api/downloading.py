@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock, Timeout
 
+from descant.api import PathLike
 from descant.arguments import checked
 from descant.data.archives import require_space
 from descant.data.corpora import CORPORA
@@ -35,8 +36,6 @@ TRIALS_FILE = "trials.txt"
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar")
 UNPACKED_GROWTH = 1.5
 """Enough for WAV files. FLAC files hardly grow."""
-
-PathLike = str | os.PathLike[str]
 
 
 @checked

@@ -1,6 +1,8 @@
 """What `train` tells its caller: events while it runs, and the run's metrics when it ends."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -91,11 +93,7 @@ class Callbacks:
         self.functions: list[Any] = [] if given is None else list(given) if is_list else [given]  # type: ignore[arg-type]
         self.error: BaseException | None = None
         for each in self.functions:
-            if not callable(each):
-                remedy = (
-                    "Give functions that take one argument, such as callbacks=[lambda event: print(event.metrics)]."
-                )
-                raise DescantError(f"Cannot use {describe(each)} as a callback.", remedy)
+            _check_callback(each)
 
     def want_stop(self, told: Mapping[str, Any]) -> bool:
         if self.error is not None:
@@ -103,10 +101,24 @@ class Callbacks:
         event = Event(told["step"], told["total_steps"], _numbers(told["values"]), told["values"].get("dev", {}))
         try:
             answers = [function(event) for function in self.functions]
-        except (Exception, SystemExit) as error:
+        except BaseException as error:  # KeyboardInterrupt too, which would otherwise end the ranks unsaved.
             self.error = error
             return True
         return any(map(_is_true, answers))
+
+
+def _check_callback(function: Any) -> None:
+    remedy = "Give functions that take one argument, such as callbacks=[lambda event: print(event.metrics)]."
+    if not callable(function):
+        raise DescantError(f"Cannot use {describe(function)} as a callback.", remedy)
+    if inspect.iscoroutinefunction(function):
+        raise DescantError("Cannot use an async function as a callback, since nothing would await it.", remedy)
+    with suppress(ValueError):  # Some built-in functions have no signature.
+        signature = inspect.signature(function, follow_wrapped=False)
+        try:
+            signature.bind(None)
+        except TypeError:
+            raise DescantError(f"Cannot use a function that takes {signature} as a callback.", remedy) from None
 
 
 def _is_true(answer: Any) -> bool:

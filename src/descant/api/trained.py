@@ -4,7 +4,7 @@
 # mypy: disable-error-code="overload-overlap"
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, Self, overload
 
@@ -16,7 +16,9 @@ from descant.api import evaluation, guidance
 from descant.api.who_speaks import WhoSpeaks
 from descant.arguments import checked
 from descant.data.audio import AudioError
-from descant.data.audio.forms import Audio
+from descant.data.audio.forms import AUDIO_KEYS, Audio
+from descant.data.audio.recording import Given
+from descant.errors import DescantError
 from descant.inference import alignment, speakers, thresholds, transcription
 from descant.inference.guidance.knowledge import HotWordList
 from descant.inference.loaded import choose_device
@@ -134,7 +136,7 @@ class TrainedModel(WhoSpeaks):
         self, paths: Audio | Iterable[Audio], stream: bool = False
     ) -> Iterator[Transcript | AudioError]:
         """As `transcribe_files`, but yield each result when it is ready. `stream` decodes through a session."""
-        return transcription.transcribe_each(self, self.given(paths, None, "paths"), stream)
+        return transcription.transcribe_each(self, self._given_files(paths), stream)
 
     def stream(self, *, hot_words: HotWordList | None = None, nbest: int | None = None) -> Session:
         """Open a session, which transcribes audio as it arrives. The model must be causal."""
@@ -201,7 +203,13 @@ class TrainedModel(WhoSpeaks):
 
     def embed_files(self, paths: Audio | Iterable[Audio]) -> list[np.ndarray | AudioError]:
         """As `embed`, but the result is always a list, with an `AudioError` in the place of each bad recording."""
-        return list(speakers.embed_each(self, self.given(paths, None, "paths")))
+        return list(speakers.embed_each(self, self._given_files(paths)))
+
+    def _given_files(self, paths: object) -> Given:
+        """A set of paths and the keys of a dict count as a list, as they did in the first release."""
+        if isinstance(paths, Set) or (isinstance(paths, Mapping) and not paths.keys() & AUDIO_KEYS):
+            paths = list(paths)
+        return self.given(paths, None, "paths")
 
     @overload
     def verify(
@@ -302,5 +310,10 @@ class TrainedModel(WhoSpeaks):
         If `out` ends in .descant, the model itself is written there as one file, with its stored settings.
         """
         if Path(out).suffix == SUFFIX:
+            if int8 or check:
+                raise DescantError(
+                    f"`int8` and `check` are for ONNX files, and {out} is a model file.",
+                    "Leave them out, or give a folder as `out`.",
+                )
             return [export_model_file(self.folder, Path(out).expanduser(), overwrite)]
         return export(self, out, int8, [check] if isinstance(check, str | os.PathLike) else check, overwrite)

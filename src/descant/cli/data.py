@@ -21,8 +21,8 @@ from descant.cli.options import (
 from descant.cli.reading import AudioRoot, RunPipes
 from descant.cluster.capacity import own_cores
 from descant.errors import DescantError
-from descant.messages import counted, format_duration, printable, tell
-from descant.repeats import SHOWN_IN_FULL, Fault, without_repeats
+from descant.messages import counted, format_duration, printable
+from descant.repeats import Fault, without_repeats
 
 if TYPE_CHECKING:
     from descant.data.check import Problem, Report
@@ -92,7 +92,7 @@ def pack(
 
 
 def _print_report(report: "Report") -> None:
-    for message in without_repeats(map(_as_fault, report.problems)):
+    for message in (messages := without_repeats(map(_as_fault, report.problems))):
         print(printable(message, keep_lines=True))
     length = format_duration(report.hours * 3600)
     print(f"{counted(report.utterances, 'usable utterance')}, {length}, {counted(report.speakers, 'speaker')}")
@@ -103,8 +103,8 @@ def _print_report(report: "Report") -> None:
         span = f"over {bar.from_seconds:g}" if bar.to_seconds is None else f"{bar.from_seconds:g}-{bar.to_seconds:g}"
         print(f"{span:>10} s {bar.utterances:>9,} {'#' * round(BAR_WIDTH * bar.utterances / most)}")
     print(f"{counted(report.errors, 'error')}, {counted(report.warnings, 'warning')}")
-    if len(report.problems) > SHOWN_IN_FULL:
-        tell("--json lists every problem with its id and line.")
+    if len(messages) < len(report.problems):
+        print(f"Repeated problems are shown once. Add --json to list all {len(report.problems):,} with their ids.")
 
 
 def _as_fault(problem: "Problem") -> Fault:

@@ -13,7 +13,11 @@ MAX_NAME_BYTES, MAX_DEPTH = 255, 32
 MAX_TAR_MEMBERS = 500_000
 """LibriSpeech's largest part has about 155,000."""
 MAX_GROWTH, FREE_BYTES = 4, 2**24
-"""An archive of audio may unpack to this many times its size, plus these bytes."""
+"""An archive may unpack to this many times its size, plus these bytes. Audio and weights hardly compress."""
+
+
+def most_unpacked(archive: Path) -> int:
+    return MAX_GROWTH * archive.stat().st_size + FREE_BYTES
 
 
 def member_path(name: str) -> Path:
@@ -37,7 +41,7 @@ def require_space(folder: Path, size: int, work: str) -> None:
 
 def unpack_tar(archive: Path, folder: Path, place_of: Callable[[Path], Path]) -> None:
     """`place_of` gives each file's path in `folder`. Raises ValueError, with the cause, for an unusable archive."""
-    room = MAX_GROWTH * archive.stat().st_size + FREE_BYTES
+    room = most_unpacked(archive)
     try:
         with tarfile.open(archive) as members:
             for count, member in enumerate(members):

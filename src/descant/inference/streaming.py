@@ -46,8 +46,7 @@ class Session:
         rate = None if sample_rate is None else checked_rate(sample_rate)
         for form in map(plain_form, several(samples) or [samples]):
             if isinstance(form, Raw):
-                # A copy, because a sound card's buffer is filled again while this piece still waits.
-                piece = self._reader.mono(form.samples, is_one=bool(form.rate)).copy()
+                piece = self._reader.mono(form.samples, is_one=bool(form.rate))
                 check_stream_level(piece)
                 self._take(piece, form.rate or rate)
                 continue

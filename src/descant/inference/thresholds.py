@@ -11,6 +11,7 @@ from descant.scoring.trials import ScoredTrials
 from descant.storage.layout import CHECKSUMS_FILE
 from descant.storage.model_file import is_cached_copy
 from descant.storage.model_folder import write_facts
+from descant.tasks.abilities import Embeds
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +62,7 @@ def store_from_trials(model: LoadedModel, scored: ScoredTrials, false_accepts: f
 
 
 def store_threshold(model: LoadedModel, threshold: float) -> None:
+    model.offering(Embeds, "a speaker model")
     check_request(model, None)
     speakers.check_threshold(threshold := float(threshold))
     model.facts["threshold"] = threshold

@@ -267,7 +267,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
         if odd := [name for name in value if not (depth or isinstance(name, str))]:
             raise DescantError(f"Cannot use {describe(odd[0])} as the name of a setting.", _GIVE_OVERRIDES)
         return {name: _plain(each, depth + 1) for name, each in value.items()}
-    if isinstance(value, list | range):
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return [_plain(each, depth + 1) for each in value]
     return value.tolist() if hasattr(value, "tolist") else os.fspath(value) if isinstance(value, os.PathLike) else value
 

@@ -50,11 +50,7 @@ def make_card(folder: Path, training: Training | None) -> str:
     lines = [f"---\n{to_yaml(front)}---", "", f"# {title}", "", "| | |", "|---|---|", *rows, ""]
     if training and training.dev:
         lines += ["These figures come from validation during training, and not from a test set.", ""]
-    lines += [
-        "## Use",
-        "",
-        _USE,
-    ]
+    lines += ["## Use", "", _USE]
     lines += ["The model needs its author's Python code, which is not included."] if trust else []
     lines += ["", "```sh", *(f"descant {use}{trust}" for use in uses), "descant info MODEL", "```", ""]
     return (text := "\n".join(lines)) + _seal(text)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from descant.data.archives import member_path, require_space
+from descant.data.archives import member_path, most_unpacked, require_space
 from descant.data.cache import cache_folder, short_digest, unwritable
 from descant.errors import DescantError
 from descant.files import atomic_file, atomic_folder
@@ -21,8 +21,6 @@ from descant.storage.layout import SETTINGS_FILE, WEIGHTS_FILE
 SUFFIX = ".descant"
 FORMAT = 1
 MAX_FILES = 10_000
-MAX_GROWTH, FREE_BYTES = 4, 2**24
-"""A file may unpack to this many times its size, plus these bytes. Weights hardly compress."""
 _COMMENT = "descant model, format {}"
 _ANY_COMMENT = re.compile(_COMMENT.format(r"(\d{1,9})").encode())
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError)
@@ -95,7 +93,7 @@ def _checked_members(archive: zipfile.ZipFile, path: Path) -> dict[Path, zipfile
     listed = archive.infolist()
     if len(listed) > MAX_FILES:
         raise ValueError(f"it holds over {MAX_FILES:,} files")
-    if (size := sum(member.file_size for member in listed)) > MAX_GROWTH * path.stat().st_size + FREE_BYTES:
+    if (size := sum(member.file_size for member in listed)) > most_unpacked(path):
         raise ValueError(f"it would unpack to {size:,} bytes, far more than its own size")
     for member in listed:
         if not member.filename or member.header_offset < 0:

@@ -125,7 +125,7 @@ class Loop:
                         f"{counted(len(known), 'recording is', 'recordings are')} unreadable, and the limit is "
                         f"{allowance} (train.max_unreadable, or half of the utterances). The latest is {name!r}: "
                         f"{reason}",
-                        "`descant data check MANIFEST` lists them all. Restore them and repeat the command.",
+                        "`descant data check MANIFEST --json` lists them all. Restore them and repeat the command.",
                     )
 
     def _validation_due(self) -> bool:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
+from descant.arguments import describe
+from descant.errors import DescantError
 from descant.messages import printable
 from descant.text.normalise import join_words
 from descant.transcripts.transcript import Transcript, Word
@@ -54,6 +56,8 @@ def to_vtt(transcript: Transcript, duration: float = math.inf, breaks: Container
 
 def cues(transcript: Transcript, duration: float = math.inf, breaks: Container[float] = ()) -> list[Cue]:
     """One or two lines each, ending at pauses, sentences and turns. They stay on for a moment, and never overlap."""
+    if not hasattr(transcript, "words"):
+        raise DescantError(f"Cannot make subtitles of {describe(transcript)}.", "Give one result of `transcribe`.")
     groups: list[list[Word]] = []
     for word in transcript.words:
         for number, part in enumerate(_parts(replace(word, word=printable(word.word)))):

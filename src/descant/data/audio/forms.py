@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from numbers import Number
@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
 
 import numpy as np
 
-from descant.arguments import describe
-from descant.data.audio.samples import TAKEN, checked_rate
+from descant.arguments import at_home, describe
+from descant.data.audio.samples import TAKEN, checked_rate, is_bytes
 from descant.data.codecs import AudioError
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ Audio: TypeAlias = Union[  # noqa: UP007  `|` cannot join a quoted name.
 ]
 
 _SAMPLES_KEYS, _RATE_KEYS = ("array", "raw"), ("sampling_rate", "sample_rate")
+AUDIO_KEYS = {*_SAMPLES_KEYS, "bytes", "path"}
+"""A dict that is one recording has one of these."""
 _MOST_IN_A_FRAME = 2
 """An item of a list that has so few numbers is one instant of a recording, and not a recording."""
 
@@ -54,11 +56,13 @@ class Raw:
 
 def plain_form(audio: Any) -> str | Encoded | Raw:
     """Of one recording. Samples are not checked yet."""
+    if hasattr(audio, "as_py"):  # A cell of an Arrow table, whose text or bytes NumPy would take for samples.
+        audio = audio.as_py()
     if isinstance(audio, str | os.PathLike):
         if "\0" in (path := os.fsdecode(audio)) or not path:
             raise AudioError(f"Cannot use {describe(path)} as the path of an audio file.", TAKEN)
-        return path
-    if isinstance(audio, bytes | bytearray) or (isinstance(audio, memoryview) and audio.itemsize == 1):
+        return at_home(path)
+    if is_bytes(audio):
         return Encoded(bytes(audio))
     if isinstance(audio, Mapping):
         return _of_dict(audio)
@@ -79,7 +83,7 @@ def plain_form(audio: Any) -> str | Encoded | Raw:
 
 def several(audio: Any) -> Iterator[Any] | None:
     """The recordings of a list or another iterable. None if `audio` is one recording, as a list of numbers is."""
-    if isinstance(audio, Set):
+    if isinstance(audio, set | frozenset):
         raise AudioError("Cannot use a set as audio, since its results would have no order.", "Give a list.")
     if not isinstance(audio, Iterable) or isinstance(audio, str | bytes | bytearray | memoryview | Mapping):
         return None

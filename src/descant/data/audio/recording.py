@@ -12,16 +12,12 @@ import numpy as np
 
 from descant.data.audio import read_blocks, resample, turned_down, whole_file
 from descant.data.audio.forms import Encoded, Raw, plain_form, several
-from descant.data.audio.samples import SampleReader, checked_rate
+from descant.data.audio.samples import HEADERLESS, SampleReader, checked_rate
 from descant.data.codecs import AudioError, open_audio
 from descant.files import explain_write_errors
 
 BLOCK_SECONDS = 10
 UNNAMED = "The audio"
-
-_IF_HEADERLESS = (
-    "Bytes must hold a whole audio file. For 16-bit PCM without a header, give np.frombuffer(data, np.int16)."
-)
 
 
 class InMemory:
@@ -61,7 +57,8 @@ class OnDisk:
             try:
                 recording = cls(str(file), name)
             except AudioError as error:
-                raise AudioError(error.problem, f"{error.remedy} {_IF_HEADERLESS}") from None
+                remedy = f"{error.remedy} Bytes must hold a whole audio file. {HEADERLESS}"
+                raise AudioError(error.problem, remedy) from None
             weakref.finalize(recording, scratch.pop_all().close)
         return recording
 

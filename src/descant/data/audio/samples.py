@@ -2,7 +2,7 @@
 
 import sys
 from contextlib import suppress
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, TypeGuard
 
 import numpy as np
 
@@ -18,6 +18,7 @@ TAKEN = (
     "Give a path, the bytes of an audio file, an open binary file, an array or tensor of samples, "
     'a dict such as {"array": samples, "sampling_rate": 16000}, or a list of these.'
 )
+HEADERLESS = "For 16-bit PCM without a header, give np.frombuffer(data, np.int16)."
 
 _MAX_STREAM_PEAK = 8
 _WIDTHS = {4: (16, 32), 8: (16, 24, 32, 64)}
@@ -42,9 +43,12 @@ class SampleReader:
         return frames
 
     def mono(self, samples: object, *, is_one: bool = False) -> np.ndarray:
-        """A float32 vector. Channels are mixed as those of a file are."""
+        """A float32 vector. Channels are mixed as those of a file are.
+
+        It is a copy, because a sound card or a generator fills its buffer again while these samples still wait.
+        """
         frames = self.frames(samples, is_one=is_one)
-        return frames.ravel() if frames.shape[1] == 1 else self._mixer.mix(frames)
+        return (frames if frames.shape[1] == 1 else self._mixer.mix(frames)).flatten()
 
     def _arranged(self, given: np.ndarray, is_one: bool) -> np.ndarray:
         """Sound cards and soundfile give (frames, channels), and torch and librosa (channels, frames)."""
@@ -80,7 +84,13 @@ class SampleReader:
         return given.astype(np.float32) / np.float32(2 ** (bits - 1))
 
 
+def is_bytes(value: object) -> TypeGuard[bytes | bytearray | memoryview]:
+    return isinstance(value, bytes | bytearray) or (isinstance(value, memoryview) and value.itemsize == 1)
+
+
 def _as_array(samples: Any) -> np.ndarray:
+    if is_bytes(samples):
+        raise AudioError("Cannot use bytes as samples, since their type is unknown.", HEADERLESS)
     # Not imported here, since `train` forks its ranks only from a process without torch.
     if (torch := sys.modules.get("torch")) and isinstance(samples, torch.Tensor):
         samples = (samples.float() if samples.is_floating_point() else samples).to_dense().numpy(force=True)

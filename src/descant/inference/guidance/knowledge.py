@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from descant.arguments import describe
 from descant.data.readers.entries import ManifestError
 from descant.data.readers.lines import checked, raw_lines
 from descant.errors import DescantError
@@ -106,7 +107,7 @@ def read_hot_words(given: HotWordList) -> list[HotWord]:
         return parse_hot_words(_lines(file), str(file))
     if isinstance(given, bytes) or not isinstance(given, Iterable):
         remedy = 'Give a file, a list of phrases, or a mapping such as {"New York": 3}.'
-        raise DescantError(f"hot_words is a {type(given).__name__}.", remedy)
+        raise DescantError(f"Cannot use {describe(given)} as `hot_words`.", remedy)
     return parse_hot_words(given.splitlines() if isinstance(given, str) else given, "hot_words")
 
 
