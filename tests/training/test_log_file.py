@@ -1,8 +1,13 @@
 import json
+import logging
 import shlex
+from types import SimpleNamespace
 
 import pytest
 from runs import descant, read_lines, write_lines
+
+from descant.storage.layout import RunFolder
+from descant.training.logs.log_file import keeping_log
 
 
 def log_of(job):
@@ -32,6 +37,23 @@ def test_the_log_keeps_every_start_with_its_warnings_and_its_failure(toy, tmp_pa
 def test_the_log_tells_of_the_death_of_the_rank_that_wrote_it(toy):
     toy.run(1, faults={"signal": {"rank": 0, "from": 2, "name": "SIGKILL"}}, status=1)
     assert "killed by SIGKILL" in log_of(toy)
+
+
+def test_the_log_has_the_progress_that_a_program_does_not_show(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "descant.chosen")
+    caplog.set_level(logging.WARNING, "descant")
+    caplog.handler.setLevel(logging.NOTSET)
+    leader = SimpleNamespace(leads=True, from_leader=lambda is_run: True)
+    with keeping_log(RunFolder(tmp_path), lambda path: None) as log:
+        log.open_if_run(leader)
+        logging.getLogger("descant.training").info("hidden")
+        logging.getLogger("descant.training").warning("shown")
+        logging.getLogger("descant.chosen.part").info("asked for")
+    logging.getLogger("descant.training").info("later")
+    logging.getLogger("descant.training").warning("after the run")
+    assert caplog.messages == ["shown", "asked for", "after the run"]
+    lines = (tmp_path / "descant.log").read_text().splitlines()[1:]
+    assert [line.partition("  ")[2] for line in lines] == ["hidden", "Warning: shown", "asked for"]
 
 
 def test_a_run_that_cannot_begin_leaves_no_log_in_the_way(toy, tmp_path):

@@ -61,7 +61,7 @@ def keep_vocabulary(
         return False
     stored, named = find_model(source), as_given or source
     if (other := read_yaml(stored / SETTINGS_FILE).get("task")) != task:
-        missing: str | None = f"the task {task}, being a model of {other}"
+        missing: str | None = f"what a {task} model needs, since its task is {other}"
     else:
         changes = {"text": text.normalisation.model_dump()} if text else None
         # The recipe names its classes too, so they have been imported.

@@ -1,4 +1,4 @@
-"""A run's log file, which gets each message that rank 0 shows."""
+"""A run's log file, which gets rank 0's messages, whether or not they are shown."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -21,9 +21,11 @@ class LogFile(logging.Handler):
         super().__init__()
         self._folder, self._on_open = folder, on_open
         self._waiting = log_entry(f"Starting descant {__version__}.")
-        self._is_open = False
+        self._is_open = self._is_silent = False
 
     def emit(self, record: logging.LogRecord) -> None:
+        if self._is_silent:
+            return
         prefix = {logging.WARNING: "Warning: ", logging.ERROR: "Error: "}.get(record.levelno, "")
         self._waiting += log_entry(prefix + record.getMessage())
         self.flush()
@@ -36,16 +38,36 @@ class LogFile(logging.Handler):
     def open_if_run(self, group: Group) -> None:
         """For all ranks, once the run is locked. Only rank 0 writes, but any rank may have to report its death."""
         if group.from_leader(self._folder.is_run):
-            self._is_open = group.leads
+            self._is_open, self._is_silent = group.leads, not group.leads
             self.flush()
             self._on_open(self._folder.log.absolute())
+
+
+class _Shown(logging.Handler):
+    """Passes a message to the program's handlers only if they would have got it without the log file."""
+
+    def __init__(self, logger: logging.Logger) -> None:
+        super().__init__()
+        self._real, self._as_it_was = logger, logging.Logger(logger.name, logger.getEffectiveLevel())
+        for name in ("handlers", "parent", "propagate"):
+            setattr(self._as_it_was, name, getattr(logger, name))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        deciding = logging.getLogger(record.name)
+        while not deciding.level and deciding.parent:
+            deciding = deciding.parent
+        if deciding is not self._real or record.levelno >= self._as_it_was.level:
+            self._as_it_was.callHandlers(record)
 
 
 @contextmanager
 def keeping_log(folder: RunFolder, on_open: Callable[[Path], None]) -> Iterator[LogFile]:
     logger, log = logging.getLogger("descant"), LogFile(folder, on_open)
-    logger.addHandler(log)
+    before, level = (logger.handlers, logger.propagate), logger.level
+    logger.handlers, logger.propagate = [log, _Shown(logger)], False
+    logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
     try:
         yield log
     finally:
-        logger.removeHandler(log)
+        logger.handlers, logger.propagate = before
+        logger.setLevel(level)
