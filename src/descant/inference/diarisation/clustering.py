@@ -24,12 +24,12 @@ FEWEST_WINDOWS = 3
 """Of a first cluster, on average."""
 
 SPREADS_APART = 0.5
-COSINE_LOST = 0.23
+COSINE_LOST = 0.19
 """Two clusters are two voices if the cosine between their windows is lower than that within one voice, by either
 SPREADS_APART spreads or this fraction. The first suits a model whose cosines are all high, the second any other."""
 SECOND_VOICE = 1.35
 """A recording has one speaker unless some two clusters are this many times as far apart."""
-DOUBT_SECONDS, DOUBT_FRACTION = 1.5, 0.05
+DOUBT_SECONDS, DOUBT_FRACTION = 1.0, 0.05
 """A cluster with only so many seconds, or only this fraction of all speech, must be twice as far from the others.
 The more someone says, the likelier it is that a few passages sound unlike the rest."""
 CHANGE_COST, CHANGE_COST_AT_PAUSE = 2.0, 0.7
