@@ -15,7 +15,7 @@ FILES = {
     "plain.txt": PLAIN.encode(),
     "windows.txt": ("\ufeff" + PLAIN.replace("\n", " \r\n\r\n")).encode(),
     "unicode.txt": PLAIN.encode("utf-16"),
-    "packed.txt.gz": gzip.compress(PLAIN.encode()),
+    "packed.txt.gz": gzip.compress(PLAIN.encode(), mtime=0),
     "only.jsonl": "".join(json.dumps({"Text": each}) + "\n" for each in SENTENCES).encode(),
     "nemo.jsonl": "".join(json.dumps({"audio_filepath": "gone.wav", "text": t}) + "\n" for t in SENTENCES).encode(),
     "only.csv": ("topic;sentence\n" + "".join(f"x;{each}\n" for each in QUOTED)).encode(),
@@ -45,7 +45,7 @@ def test_a_kaldi_folder_needs_neither_its_audio_nor_its_commands(tmp_path):
     [
         ("empty.txt", b"\n \n", "no text in it"),
         ("latin.txt", "one\ncafé\n".encode("cp1252"), "line 2: the line is not UTF-8"),
-        ("cut.txt.gz", gzip.compress(PLAIN.encode())[:-9], "cut short"),
+        ("cut.txt.gz", gzip.compress(PLAIN.encode(), mtime=0)[:-9], "cut short"),
         ("other.jsonl", b'{"body": "one"}\n', "no field holds the text"),
         ("other.csv", b"a,b\n1,2\n", "no column"),
         ("text.xz", b"\xfd7zXZ\0", "compressed with xz"),

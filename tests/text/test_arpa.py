@@ -32,7 +32,7 @@ def test_scores_follow_the_definition_even_where_pruning_took_a_history(order, s
 @pytest.mark.parametrize(
     "content",
     [
-        gzip.compress(TEXT.encode()),
+        gzip.compress(TEXT.encode(), mtime=0),
         TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
         TEXT.encode("utf-16"),
         ("Made by another tool.\n" + TEXT.replace("\t", "  ").replace("\n", " \n\n")).rstrip().encode(),
@@ -63,7 +63,7 @@ SMALL = "\\data\\\nngram 1=2\nngram 2=1\n\n\\1-grams:\n-1 a -1\n-2 b\n\n\\2-gram
         ("some text\n", "is not an ARPA file"),
         ("mmap lm http://kheafield.com/code format version 5\n\0", "KenLM's binary format"),
         (SMALL[:-7], "cut short"),
-        (gzip.compress(SMALL.encode())[:-20], "cut short or damaged"),
+        (gzip.compress(SMALL.encode(), mtime=0)[:-20], "cut short or damaged"),
         (SMALL.replace("-2 b\n", ""), "promises 2 1-grams, and there are 1"),
         (SMALL.replace("2=1", "2=0"), "promises 0 2-grams, and there are more"),
         (SMALL.replace("-3 a b", "-3 a c"), "line 10: 'c' is not among the 1-grams"),
