@@ -141,7 +141,7 @@ def test_a_transcript_does_not_depend_on_its_batch(learned, tones, tmp_path):
     )
 
 
-@pytest.mark.parametrize("samples", [np.zeros((2, 800)), np.full(800, np.nan), np.zeros(800, np.int32)])
+@pytest.mark.parametrize("samples", [np.zeros((3, 4, 800)), np.full(800, np.nan), np.zeros(800, complex)])
 def test_samples_that_cannot_be_transcribed_are_refused(learned, samples):
     with pytest.raises(DescantError, match="Cannot use"):
         api.load(learned).transcribe(samples)

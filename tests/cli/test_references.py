@@ -41,7 +41,7 @@ def test_a_manifest_without_transcripts_is_refused(shared, model, capsys):
 
 def test_some_empty_references_are_stated(model, figures, caplog):
     assert figures(model, [HEARD, " "])["wer"] == 100
-    assert "1 of the 2 references" in caplog.text
+    assert "1 reference is empty (of 2" in caplog.text
 
 
 def test_the_other_case_gives_both_figures(shared, model, capsys, caplog):

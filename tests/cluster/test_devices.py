@@ -66,7 +66,7 @@ def test_more_ranks_than_cards():
     assert card_of_rank(cards[1:], 1, 2, [card.uuid for card in cards], "torchrun") == cards[1]
     with pytest.raises(DescantError, match="3 ranks were started on a machine where only 2 GPUs"):
         card_of_rank(cards, 0, 3, [cards[0].uuid] * 3, "torchrun")
-    with pytest.raises(DescantError, match="only 1 GPUs"):
+    with pytest.raises(DescantError, match="only 1 GPU is"):
         card_of_rank(cards[:1], 0, 2, [cards[0].uuid] * 2, "torchrun")
 
 

@@ -29,10 +29,12 @@ COSINE_LOST = 0.19
 SPREADS_APART spreads or this fraction. The first suits a model whose cosines are all high, the second any other."""
 SECOND_VOICE = 1.35
 """A recording has one speaker unless some two clusters are this many times as far apart."""
-DOUBT_SECONDS, DOUBT_FRACTION = 1.0, 0.05
+DOUBT_SECONDS, DOUBT_FRACTION = 1.0, 0.06
 """A cluster with only so many seconds, or only this fraction of all speech, must be twice as far from the others.
 The more someone says, the likelier it is that a few passages sound unlike the rest."""
-CHANGE_COST, CHANGE_COST_AT_PAUSE = 2.0, 0.7
+MOST_DOUBT = 4
+"""The limit of that second doubt, so that a clearly different voice counts however little it says."""
+CHANGE_COST, CHANGE_COST_AT_PAUSE = 0.8, 0.4
 """Of a change of speaker, in spreads."""
 
 
@@ -118,7 +120,7 @@ def _separations(windows: _Windows, labels: np.ndarray) -> np.ndarray:
     cosine_lost = (_squared_distances(centres, centres) - chance - chance[:, None]) / 2
     needed = min(SPREADS_APART * windows.spread, COSINE_LOST * max(1 - windows.spread, 0.1))
     smaller = np.minimum(seconds, seconds[:, None])
-    doubt = DOUBT_SECONDS / smaller + np.minimum(DOUBT_FRACTION * seconds.sum() / smaller, 1)
+    doubt = DOUBT_SECONDS / smaller + np.minimum(DOUBT_FRACTION * seconds.sum() / smaller, MOST_DOUBT)
     separations = cosine_lost / needed / (1 + doubt)
     np.fill_diagonal(separations, np.inf)
     return separations
