@@ -153,7 +153,7 @@ def _judge(
                 logger.warning("%s", problem)
     worst = max(result.error for result in results.values())
     logger.info(
-        "Checked %s on %s: the relative error is at most %.2g.", files, counted(len(results), "recording"), worst
+        "Checked %s on %s: the relative error is at most %.2g.", files, counted(len(results), "test signal"), worst
     )
 
 
