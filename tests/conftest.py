@@ -1,3 +1,4 @@
+import logging
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -40,6 +41,16 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DESCANT_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def logging_as_it_was():
+    """A command that runs in this process sets up logging for good, which would change what later tests capture."""
+    logger = logging.getLogger("descant")
+    level, handlers = logger.level, list(logger.handlers)
+    yield
+    logger.setLevel(level)
+    logger.handlers = handlers
 
 
 class ModuleForGpu(pytest.Module):
