@@ -25,7 +25,7 @@ def test_a_lasting_fault_is_explained_and_can_be_replayed(toy, undisturbed_toy, 
     messages = toy.run(2, "train.patience=3", status=1, faults={fault: {"rank": 1, "from": 5}})
     utterances = undisturbed_toy.logged("utterances")[7][1]
     named = ", ".join(map(repr, utterances[:1] if fault == "nan_forward" else utterances))
-    for expected in ("at step 7, after 3 skipped", "Micro-batch 1, on rank 1", place, f"Utterances: {named}\n"):
+    for expected in ("at step 7, after 3 steps", "Micro-batch 1, on rank 1", place, f"Utterances: {named}\n"):
         assert expected in messages
     assert f"Last good checkpoint: {toy.checkpoint(4)}" in messages
     assert "Traceback" not in messages
