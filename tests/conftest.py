@@ -10,7 +10,7 @@ from runs import ECAPA_RECIPE, TOY_RECIPE, ZIPFORMER_RECIPE, Job, write_corpus
 # A machine that is borrowed for its GPU may well lack these.
 OPTIONAL_PACKAGES = {
     *("av", "espeakng_loader", "hypothesis", "jiwer", "kaldi_native_fbank", "lhotse", "matplotlib"),
-    *("onnx", "onnxruntime", "sherpa_onnx", "transformers", "huggingface_hub"),
+    *("onnx", "onnxruntime", "sherpa_onnx", "transformers", "huggingface_hub", "scipy"),
 }
 
 with suppress(ModuleNotFoundError):

@@ -16,8 +16,9 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from gpu_checks import CannotCheck
 
 ON_THE_MACHINE = {"torch", "triton", "numpy", "numba", "pyarrow", "typer", "rich", "pytest"}
-# Large, and used by no check: m4a, charts, and TensorBoard's server as opposed to its writer.
+# Large, and used by no check: m4a, charts, diarisation, and TensorBoard's server as opposed to its writer.
 UNUSED = {"av", "matplotlib", "grpcio", "pillow", "tensorboard-data-server", "werkzeug", "markdown", "setuptools"}
+UNUSED |= {"scipy", "silero-vad"}
 FOR_TESTS = ["hypothesis", "pytest-xdist"]
 # pip matches these exactly, so each that a package might use is named.
 PLATFORMS = [f"manylinux{tag}_x86_64" for tag in ("_2_28", "_2_27", "_2_24", "_2_17", "2014", "1")]
