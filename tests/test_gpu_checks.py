@@ -1,5 +1,6 @@
 """The machinery of benchmarks/gpu_checks, on commands that stand in for the checks."""
 
+import importlib.metadata
 import json
 import os
 import subprocess
@@ -146,3 +147,10 @@ def test_only_what_is_absent_or_too_old_is_unpacked(tmp_path):
     assert {file.stem for file in (tmp_path / "site").glob("*.py")} == {"absent", "its_need", "soxr"}
     with pytest.raises(CannotCheck, match="unpacked-nowhere"):
         wheels.unpack_missing([Requirement("unpacked-nowhere")], tmp_path, tmp_path / "site")
+
+
+def test_no_large_dependency_is_packed():
+    """The pack may have 64 MiB, and a wheel has about a third of its installed size."""
+    names = [each.name for each in wheels.requirements(Path(__file__).parents[1])]
+    installed = {name: sum(file.size or 0 for file in importlib.metadata.files(name)) for name in names}
+    assert sum(installed.values()) < 80 << 20, installed

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from gpu_checks import CannotCheck
 
-ON_THE_MACHINE = {"torch", "triton", "numpy", "numba", "pyarrow", "typer", "rich", "pytest"}
+ON_THE_MACHINE = {"torch", "triton", "numpy", "numba", "llvmlite", "pyarrow", "typer", "rich", "pytest"}
 # Large, and used by no check: m4a, charts, diarisation, and TensorBoard's server as opposed to its writer.
 UNUSED = {"av", "matplotlib", "grpcio", "pillow", "tensorboard-data-server", "werkzeug", "markdown", "setuptools"}
 UNUSED |= {"scipy", "silero-vad"}
