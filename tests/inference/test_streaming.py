@@ -111,11 +111,11 @@ def test_a_long_stream_keeps_little(build, monkeypatch):
 @pytest.mark.parametrize(
     ("piece", "rate", "cause"),
     [
-        (np.zeros((9, 2), np.float32), None, r"shaped \(9, 2\)"),
-        (np.zeros(9, np.int32), None, "int32"),
+        (np.zeros((9, 3, 4), np.float32), None, r"\(9, 3, 4\)"),
+        (np.zeros(9, complex), None, "complex"),
         (np.array([0, np.nan]), None, "finite"),
         (b"\0\0", None, "frombuffer"),
-        ("a.wav", None, "one channel"),
+        ("missing.wav", None, "does not exist"),
         (np.zeros(9), 8000, "began at 16000 Hz"),
     ],
 )

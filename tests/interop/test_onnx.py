@@ -92,7 +92,7 @@ def test_other_encoders_take_the_offline_route(tmp_path, overrides):
 def test_int8_files_hold_bytes_and_run_in_sherpa(cheap, tmp_path, capsys):
     soundfile.write(tmp_path / "a.wav", SOUNDS[0][:300], 8000)
     printed = command(capsys, "export", cheap, "--out", tmp_path / "out", "--int8", "--check", tmp_path / "a.wav")
-    assert len(printed.out.splitlines()) == 7
+    assert len(printed.out.splitlines()) == 8
     for name in ("encoder", "decoder", "joiner"):
         weights = onnx.load(tmp_path / "out" / f"{name}.int8.onnx").graph.initializer
         assert any(weight.data_type == onnx.TensorProto.INT8 and len(weight.dims) == 2 for weight in weights)
