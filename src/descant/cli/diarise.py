@@ -51,7 +51,7 @@ def diarise(
     from descant.data.audio import AudioError
     from descant.files import write_atomically
     from descant.inference.diarisation.diariser import Diariser
-    from descant.inference.recordings import find_recordings
+    from descant.inference.recordings import find_recordings, use_each
     from descant.storage.kinds import RTTM, note_transcript
     from descant.storage.outputs import Outputs
     from descant.transcripts.rttm import to_rttm
@@ -64,16 +64,12 @@ def diarise(
     if out:
         Outputs(overwrite, files=[*paths, voices], model=loaded.folder).check_file(out, RTTM)
     diariser, recordings, status = Diariser(loaded, speakers, voices, threshold), {}, 0
-    for path, listing_error in found.items():
-        try:
-            if listing_error:
-                raise listing_error
-            result = diariser.diarise(path)
-        except AudioError as error:
-            tell_error(path, error)
-            status = error.exit_status
+    for path, result in use_each(found.items(), diariser.diarise):
+        if isinstance(result, AudioError):
+            tell_error(path, result)
+            status = result.exit_status
             if json:
-                print_json({"audio": path, "speakers": [], "turns": [], "error": error.problem})
+                print_json({"audio": path, "speakers": [], "turns": [], "error": result.problem})
             continue
         recordings[Path(path).stem] = result.turns
         count = len(result.speakers)

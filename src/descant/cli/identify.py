@@ -55,22 +55,18 @@ def identify(
     from descant import api
     from descant.data.audio import AudioError
     from descant.inference.identification import Identifier
-    from descant.inference.recordings import find_recordings
+    from descant.inference.recordings import find_recordings, use_each
     from descant.transcripts.turns import UNKNOWN
 
     found = find_recordings(audio)
     loaded = api.load(model, device=device, trust_task=trust_task)
     identifier, status = Identifier(loaded, voices, threshold), 0
-    for path, listing_error in found:
-        try:
-            if listing_error:
-                raise listing_error
-            answer = identifier.identify(path)
-        except AudioError as error:
-            tell_error(path, error)
-            status = error.exit_status
+    for path, answer in use_each(found, identifier.identify):
+        if isinstance(answer, AudioError):
+            tell_error(path, answer)
+            status = answer.exit_status
             if json:
-                print_json({"audio": path, "speaker": None, "error": error.problem})
+                print_json({"audio": path, "speaker": None, "error": answer.problem})
             continue
         if json:
             print_json({"audio": path, **asdict(answer)})

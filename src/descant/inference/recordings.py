@@ -1,14 +1,16 @@
 """The recordings that files and folders stand for, and where their transcripts go."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from descant.data.audio import AudioError
 from descant.data.codecs import MEDIA_SUFFIXES
 
 Found = tuple[str, AudioError | None]
+Result = TypeVar("Result")
 
 _ALSO_TYPESCRIPT = (".ts", ".mts")
 
@@ -28,6 +30,16 @@ def find_recordings(inputs: Sequence[str]) -> list[Found]:
             remedy = f"In a folder, their names must end in one of {', '.join(MEDIA_SUFFIXES)}."
             found.append((path, AudioError(f"{path} holds no audio files.", remedy)))
     return found
+
+
+def use_each(found: Iterable[Found], use: Callable[[str], Result]) -> Iterator[tuple[str, Result | AudioError]]:
+    """One recording at a time. One that cannot be listed or read has its error as its result."""
+    for path, listing_error in found:
+        try:
+            result = listing_error or use(path)
+        except AudioError as error:
+            result = error
+        yield path, result
 
 
 def _walk(top: str) -> Iterator[Found]:

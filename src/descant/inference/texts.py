@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from descant.data.readers.entries import ManifestError, Place
-from descant.data.readers.lines import checked, raw_lines
+from descant.data.readers.lines import text_lines
 from descant.errors import DescantError
 
 MAX_CHARACTERS = 2_000_000
@@ -34,9 +34,7 @@ def read_text(file: Path) -> list[str]:
     if file.suffix.lower() in _STRUCTURED:
         raise DescantError(f"{file} is not plain text, to judge by its name.", "Save the words alone as a .txt file.")
     lines, size = [], 0
-    for place, line in raw_lines(file, 2 * MAX_CHARACTERS):
-        if isinstance(fault := checked(place, line), ManifestError):
-            raise fault
+    for place, line in text_lines(file, 2 * MAX_CHARACTERS):
         if _TIMED.match(line.lstrip()):
             remedy = "Give it to `descant train` as it is, or save its words alone to align them anew."
             raise ManifestError(Place(file, place.line), "this file has times already", remedy)

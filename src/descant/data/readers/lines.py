@@ -43,6 +43,14 @@ def checked(place: Place, line: str) -> Line | ManifestError:
     return ManifestError(place, cause, 'Save the file as UTF-8 (in a spreadsheet, as "CSV UTF-8").')
 
 
+def text_lines(file: Path, max_characters: int) -> Iterator[Line]:
+    """As `raw_lines`, but the first line that is not text is raised as an error."""
+    for place, line in raw_lines(file, max_characters):
+        if isinstance(fault := checked(place, line), ManifestError):
+            raise fault
+        yield place, line
+
+
 def from_cp949(place: Place, line: str) -> str:
     """The line's bytes read as CP949, if they are not UTF-8 and are that."""
     # A syllable can pass for a two-byte UTF-8 character (천 for õ), which KsponSpeech has no use for.

@@ -8,8 +8,7 @@ from pathlib import Path
 import torch
 
 from descant.arguments import describe
-from descant.data.readers.entries import ManifestError
-from descant.data.readers.lines import checked, raw_lines
+from descant.data.readers.lines import text_lines
 from descant.errors import DescantError
 from descant.inference.guidance.bonuses import with_bonuses
 from descant.inference.guidance.language_models import LanguageModel
@@ -104,15 +103,8 @@ def hot_word_file(given: HotWordList) -> Path | None:
 
 def read_hot_words(given: HotWordList) -> list[HotWord]:
     if file := hot_word_file(given):
-        return parse_hot_words(_lines(file), str(file))
+        return parse_hot_words((line for _, line in text_lines(file, _LINE_CHARACTERS)), str(file))
     if isinstance(given, bytes) or not isinstance(given, Iterable):
         remedy = 'Give a file, a list of phrases, or a mapping such as {"New York": 3}.'
         raise DescantError(f"Cannot use {describe(given)} as `hot_words`.", remedy)
     return parse_hot_words(given.splitlines() if isinstance(given, str) else given, "hot_words")
-
-
-def _lines(file: Path) -> Iterable[str]:
-    for place, line in raw_lines(file, _LINE_CHARACTERS):
-        if isinstance(fault := checked(place, line), ManifestError):
-            raise fault
-        yield line
