@@ -25,7 +25,7 @@ def test_weights_and_statistics_are_the_same_bytes_on_1_2_and_3_processes_and_af
     assert ecapa.logged("dev") == undisturbed_ecapa.logged("dev")
     weights = load(ecapa.weights)
     assert weights["encoder.first.norm.num_batches_tracked"] == 16 and weights["encoder.first.norm.running_mean"].any()
-    assert weights["whitening.covariance"].any()
+    assert weights["whitening.mean"].any()
     assert len(weights["classifier.weight"]) == 3 * 2, "each speaker at each speed"
 
 
@@ -92,7 +92,7 @@ def test_each_recording_of_the_trials_is_embedded_once_and_a_threshold_can_be_st
     folder = shutil.copytree(undisturbed_ecapa.out / "model", tmp_path / "model")
     (folder / "model-facts.json").unlink()
     model, rows = api.load(folder), []
-    model.task.model.encoder.register_forward_hook(lambda module, inputs, embeddings: rows.append(len(embeddings)))
+    model.task.model.encoder.pooled_norm.register_forward_hook(lambda module, inputs, pooled: rows.append(len(pooled)))
     threshold = model.score_trials(tones / "dev.jsonl", trials).tradeoff.threshold
     assert rows == [5, 5], "one batch, with each of the two normalisations"
     assert model.verify(tones / "dev-0.wav", tones / "dev-1.wav").threshold == 0.25
@@ -118,7 +118,7 @@ def test_fine_tuning_on_new_speakers_holds_some_out_and_resets_only_the_classifi
     messages = ecapa.run(
         1, "--init", undisturbed_ecapa.out, "train.max_steps=2", "finetune.freeze=encoder.first,encoder.blocks"
     )
-    assert "Reset, for the new vocabulary: classifier.weight, whitening.centroids." in messages
+    assert "Reset, for the new vocabulary: classifier.weight." in messages
     held_out = {line["speaker"] for line in read_lines(ecapa.out / "held_out.jsonl")}
     trained = set(json.loads((ecapa.out / "model" / "speakers.json").read_text())["speakers"])
     assert (len(held_out), len(trained), held_out & trained) == (2, 10, set())

@@ -170,10 +170,11 @@ def test_silence_has_no_embedding_but_quiet_or_noisy_speech_has(model):
         assert model.verify(audio, audio).same_speaker
 
 
-def test_both_normalisations_give_the_mean_of_the_two_embeddings(model, tmp_path):
-    audio, alone = voice(120, np.random.default_rng(0)), []
+def test_both_normalisations_give_the_mean_of_the_two_embeddings(tmp_path):
+    audio, alone, settings = voice(120, np.random.default_rng(0)), [], [*ECAPA, "model.whitening=false"]
+    model = descant.load(store(tmp_path / "both", "ecapa-tiny", settings))
     for way in "overall", "of_each_bin":
-        other = descant.load(store(tmp_path / way, "ecapa-tiny", [*ECAPA, f"features.remove_mean={way}"]))
+        other = descant.load(store(tmp_path / way, "ecapa-tiny", [*settings, f"features.remove_mean={way}"]))
         other.task.model.load_state_dict(model.task.model.state_dict())
         alone.append(other.embed(audio))
     assert np.abs(alone[0] - alone[1]).max() > 0.01

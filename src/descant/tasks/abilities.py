@@ -1,6 +1,6 @@
 """What a task may offer beyond `Task`. Code that uses a model asks for one of these, and never for a kind of task."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor
 from descant.data.audio import AudioError
 from descant.data.audio.long_cutting import Piece
 from descant.data.batch import Batch
+from descant.data.index import Index
 from descant.data.utterance import Utterance
 from descant.models.encoders.base import EncoderStream
 from descant.scoring.detection import Tradeoff
@@ -102,6 +103,20 @@ class PreparesValidation(Protocol):
         """What `score` is given in place of `dev`, which was `held_out` of the training data or else is a --dev."""
 
     def validation_audio(self, utterance: Utterance, waveform: np.ndarray) -> np.ndarray: ...
+
+
+@runtime_checkable
+class Calibrates(Protocol):
+    """Some of its buffers are fitted to the weights, in a pass over training data. The loss must not read them."""
+
+    def calibration_utterances(self, train: Index, rows: np.ndarray) -> Sequence[Utterance]:
+        """What that pass reads, of these rows; nothing if there is nothing to fit. See also `validation_audio`."""
+
+    def measuring(self) -> Any:
+        """A task with the same weights, whose `predict` gives what `calibrate` takes."""
+
+    def calibrate(self, utterances: Sequence[Utterance], measurements: Sequence[Any]) -> Mapping[str, Tensor]:
+        """New values of those buffers, by name."""
 
 
 @runtime_checkable

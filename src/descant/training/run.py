@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from descant import pulse
 from descant.cluster.group import Group
 from descant.data.index import Index, Utterance
@@ -17,7 +19,7 @@ from descant.storage.layout import CARD_FILE, FACTS_FILE, SETTINGS_FILE, WEIGHTS
 from descant.storage.model_folder import StoredModel
 from descant.storage.state import RunState
 from descant.storage.summary import training_until
-from descant.tasks.abilities import PreparesValidation
+from descant.tasks.abilities import Calibrates, PreparesValidation
 from descant.tasks.task_files import write_task_files
 from descant.training.corpus import Corpus
 from descant.training.recipe import Recipe
@@ -50,6 +52,14 @@ class Run:
             return self.dev
         held_out = self.corpus.held_out()
         return {name: task.validation_utterances(list(index), index is held_out) for name, index in self.dev.items()}
+
+    @cached_property
+    def calibration_utterances(self) -> Sequence[Utterance]:
+        if not isinstance(task := self.model.task, Calibrates):
+            return ()
+        is_usable = np.array(self.corpus.index.originals())
+        is_usable[self.corpus.planner.excluded.rows] = False
+        return task.calibration_utterances(self.corpus.index, np.flatnonzero(is_usable))
 
     @property
     def unreadable_allowance(self) -> int:

@@ -135,3 +135,10 @@ class SpeakerEncoder(Encoder):
     @abstractmethod
     def embed(self, features: Tensor, lengths: Tensor, weights: Tensor | None) -> Tensor:
         """Features (N, T, F) and lengths (N,) to float32 (N, D). Padding and `weights` are as in `SpeechEncoder`."""
+
+    def pooled_statistics(self, features: Tensor, lengths: Tensor) -> Tensor:
+        """What `model.whitening` starts from, in evaluation: the input of the last layer, or else the embedding."""
+        return self.embed(features, lengths, None)
+
+    def pooled_statistics_dim(self) -> int:
+        return self.output_dim

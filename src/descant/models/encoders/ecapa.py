@@ -174,6 +174,12 @@ class Ecapa(nn.Module):
 
         Lengths (N,) must be at least `settings.min_frames`. Rows whose `weights` (N,) are 0 affect no other row.
         """
+        pooled = self.pooled(features, lengths, weights)
+        with torch.autocast(features.device.type, enabled=False):
+            return self.output(pooled)
+
+    def pooled(self, features: Tensor, lengths: Tensor, weights: Tensor | None = None) -> Tensor:
+        """The same without the last layer: normalised means and deviations (N, 2·C)."""
         if (dtype := self.output.weight.dtype).itemsize < 4:
             raise DescantError(f"The model was cast to {dtype}, which its statistics overflow.", "Use torch.autocast.")
         real = torch.ones_like(lengths, dtype=torch.bool) if weights is None else weights > 0
@@ -185,7 +191,7 @@ class Ecapa(nn.Module):
             outputs.append(output)
         pooled = self._pool(self.join.convolve(torch.cat(outputs, 2), rows), rows)
         with torch.autocast(features.device.type, enabled=False):
-            return self.output(self.pooled_norm(pooled, real[:, None]))
+            return self.pooled_norm(pooled, real[:, None])
 
     def _functions_for(self, features: Tensor) -> ModuleType:
         """The CPU's kernels take only float32."""
@@ -229,3 +235,9 @@ class EcapaEncoder(SpeakerEncoder):
 
     def embed(self, features: Tensor, lengths: Tensor, weights: Tensor | None) -> Tensor:
         return self.network(features, lengths, weights)
+
+    def pooled_statistics(self, features: Tensor, lengths: Tensor) -> Tensor:
+        return self.network.pooled(features, lengths)
+
+    def pooled_statistics_dim(self) -> int:
+        return self.network.output.in_channels

@@ -99,7 +99,8 @@ class SpeakerEncoderSettings(EcapaSettings):
     """The classifier that follows the embedding in training: a margin softmax, or the x-vector's hidden layer and plain
     softmax."""
     whitening: bool = False
-    """Centre the embeddings, and shrink the directions in which one speaker's training embeddings differ (WCCN)."""
+    """Make the embedding with a linear map that is fitted on the training speakers, and that shrinks the directions in
+    which one speaker's recordings differ (WCCN). It helps where the speakers are few."""
     custom: dict[str, Any] = Field(default_factory=dict, validate_default=True)
     """The settings of your own encoder."""
     xvector: XvectorSettings = XvectorSettings()

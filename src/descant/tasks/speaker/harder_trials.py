@@ -1,7 +1,7 @@
 """Trials whose two sides differ in room, noise and channel, made from recordings that may share one session."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -32,11 +32,11 @@ class SimulatedClip(Utterance):
         )[0].numpy()
 
 
-def simulated_clips(utterances: Sequence[Utterance]) -> list[SimulatedClip]:
+def simulated_clips(utterances: Iterable[Utterance], seconds: float = SEGMENT_SECONDS) -> list[SimulatedClip]:
     """The same number for each speaker, spread evenly over the speaker's audio. A segment may give several."""
     segments: dict[str, list[Utterance]] = defaultdict(list)
     for utterance in utterances:
-        segments[utterance.speaker] += _segments(utterance)
+        segments[utterance.speaker] += _segments(utterance, seconds)
     return [
         SimulatedClip(**asdict(own[number * len(own) // CLIPS_PER_SPEAKER]), number=number)
         for own in segments.values()
@@ -52,7 +52,7 @@ def trials_of_clips(clips: Sequence[Utterance]) -> Trials:
     return replace(drawn, pairs=drawn.pairs[kept], is_target=drawn.is_target[kept])
 
 
-def _segments(utterance: Utterance) -> Iterator[Utterance]:
-    count = round(max(1, utterance.duration / SEGMENT_SECONDS))
+def _segments(utterance: Utterance, usual_seconds: float) -> Iterator[Utterance]:
+    count = round(max(1, utterance.duration / usual_seconds))
     seconds = utterance.duration / count
     return (replace(utterance, offset=utterance.offset + place * seconds, duration=seconds) for place in range(count))

@@ -1,10 +1,12 @@
 """An encoder of speakers, trained to tell its training speakers apart and scored on others."""
 
+import copy
 import hashlib
 import json
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -29,11 +31,12 @@ from descant.models.assembly import Assembly
 from descant.models.encoders.base import SpeakerEncoder
 from descant.models.heads.margin import MarginSoftmax
 from descant.models.heads.softmax import PlainSoftmax
-from descant.models.layers.whitening import WithinSpeakerWhitening
+from descant.models.layers.whitening import Whitening, fit_whitening
 from descant.scoring.detection import Tradeoff
 from descant.scoring.similarity import cosine_scores, voiceprints
 from descant.tasks.abilities import MAX_SECONDS, TooShort
 from descant.tasks.speaker import split, validation
+from descant.tasks.speaker.calibration import calibration_clips
 from descant.tasks.speaker.harder_trials import SimulatedClip
 from descant.tasks.speaker.settings import SpeakerSettings
 from descant.tasks.task import Loss, Progress, Score, Task
@@ -41,6 +44,8 @@ from descant.tasks.task import Loss, Progress, Score, Task
 SPEAKERS_FILE = "speakers.json"
 SPEAKERS_FORMAT = 1
 PIECE_SECONDS = 60
+WIDEST_WHITENED = 2048
+"""The cost of fitting is cubic in the width. Of a wider network the embedding is whitened, not the statistics."""
 MARGIN, MASKS_ON = range(2)
 
 
@@ -49,8 +54,12 @@ class SpeakerModel(Assembly[SpeakerEncoder]):
         super().__init__(settings.model.build_encoder(settings.features))
         classifier_type = PlainSoftmax if settings.model.classifier == "softmax" else MarginSoftmax
         self.classifier = classifier_type(self.whole_encoder.output_dim, classes)
-        dim = self.whole_encoder.output_dim
-        self.whitening = WithinSpeakerWhitening(dim, classes) if settings.model.whitening else None
+        self.whitening, self.whitens_pooled = None, False
+        if settings.model.whitening:
+            output_dim, pooled_dim = self.whole_encoder.output_dim, self.whole_encoder.pooled_statistics_dim()
+            self.whitens_pooled = pooled_dim <= WIDEST_WHITENED
+            views = 2 if settings.features.remove_mean == "both" else 1
+            self.whitening = Whitening(views, pooled_dim if self.whitens_pooled else output_dim, output_dim)
 
     def embed(self, features: Tensor, lengths: Tensor, weights: Tensor | None) -> Tensor:
         """`SpeakerEncoder.embed`, with its shape checked."""
@@ -68,7 +77,8 @@ class SpeakerModel(Assembly[SpeakerEncoder]):
 class Speaker(Task):
     settings_type = SpeakerSettings
     model: SpeakerModel
-    vocabulary_tensors = ("classifier.", "whitening.centroids")
+    vocabulary_tensors = ("classifier.",)
+    _is_measuring = False
 
     @classmethod
     def hold_out(
@@ -130,8 +140,6 @@ class Speaker(Task):
             features = spec_augment(features, frames, self.settings.augment, controls.value(MASKS_ON))
         embeddings, margin = model.embed(features, frames, batch.weights), controls.value(MARGIN)
         scores, losses = model.classifier(embeddings, labels, batch.weights, margin, self.settings.loss.scale)
-        if model.whitening:
-            model.whitening.track(embeddings, labels, batch.weights)
         mistakes = ((scores.argmax(1) != labels) * batch.weights).sum()
         return Loss((losses * batch.weights).sum(), batch.weights.sum(), {"misclassified": mistakes})
 
@@ -153,11 +161,16 @@ class Speaker(Task):
 
     def embed_features(self, features: Tensor, frames: Tensor) -> Tensor:
         """The same from what `encoder.fbank` gives."""
-        embeddings = self.encoder.embed(features, frames, None)
+        views = [features]
         if self.settings.features.remove_mean == "both":
-            second = self.encoder.embed(without_mean(features, frames, of_each_bin=True), frames, None)
-            embeddings = (embeddings + second) / 2
-        return self.model.whitening(embeddings) if self.model.whitening else embeddings
+            views.append(without_mean(features, frames, of_each_bin=True))
+        if self.model.whitens_pooled:
+            statistics = torch.stack([self.encoder.pooled_statistics(view, frames) for view in views], 1)
+        else:
+            statistics = torch.stack([self.encoder.embed(view, frames, None) for view in views], 1)
+        if self._is_measuring:
+            return statistics.flatten(1)
+        return self.model.whitening(statistics) if self.model.whitening else statistics.mean(1)
 
     def predict(self, batch: Batch) -> list[np.ndarray | AudioError]:
         audio = nn.functional.pad(batch.audio, (0, max(0, self.min_samples - batch.audio.shape[1])))
@@ -190,6 +203,25 @@ class Speaker(Task):
     def validation_audio(self, utterance: Utterance, waveform: np.ndarray) -> np.ndarray:
         rate = self.settings.features.sample_rate
         return utterance.simulate(waveform, rate) if isinstance(utterance, SimulatedClip) else waveform
+
+    def calibration_utterances(self, train: Index, rows: np.ndarray) -> Sequence[Utterance]:
+        return calibration_clips(train, rows) if self.model.whitening else ()
+
+    def measuring(self) -> Self:
+        view = copy.copy(self)
+        view._is_measuring = True
+        return view
+
+    def calibrate(self, utterances: Sequence[Utterance], measurements: Sequence[np.ndarray]) -> dict[str, Tensor]:
+        # Silence gives zeros.
+        usable = [row for row, each in enumerate(measurements) if 0 < np.abs(each).max() < np.inf]
+        names, speakers = np.unique([utterances[row].speaker for row in usable], return_inverse=True)
+        if not self.model.whitening or not 2 <= len(names) < len(usable):
+            return {}
+        statistics = torch.from_numpy(np.stack([measurements[row] for row in usable]))
+        statistics = statistics.unflatten(1, self.model.whitening.mean.shape)
+        fitted = fit_whitening(statistics, torch.from_numpy(speakers), self.encoder.output_dim)
+        return {f"whitening.{name}": each for name, each in fitted.items()}
 
     def score(self, utterances: Sequence[Utterance], predictions: Sequence[np.ndarray]) -> Score:
         trials = validation.trials_of(self.settings.scoring, utterances)

@@ -1,7 +1,7 @@
 """One step: this rank's micro-batches, the sum over all ranks, the guard and the optimiser."""
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -235,6 +235,13 @@ class Learner:
             self.model.train()
             self.buffers.undo()
             self.flat.values.copy_(live)
+
+    def set_buffers(self, values: Mapping[str, Tensor]) -> None:
+        """Between steps. The values also take the place of the buffers' averages."""
+        for name, value in values.items():
+            self.buffers.live[name].copy_(value)
+            self.average.state[f"buffers.{name}"].copy_(value)
+        self.buffers.begin_step()
 
     def check_ranks_agree(self, step: int) -> None:
         tensors = [self.flat.values, *self.buffers.live.values()]
