@@ -23,14 +23,16 @@ augment:
   snr_db: [10, 25]
   rir_probability: 0.15
   notch_probability: 0
+loss:
+  margin: 0.15
 train:
-  max_steps: 1250
-  validate_every: 625
+  max_steps: 3000
+  validate_every: 1000
   # A threshold needs enough speakers.
   hold_out: 0.08
 batch:
-  # 32 crops of 160 frames, a size at which the CPU's matrix products need no padding.
-  crop_seconds: 1.59
+  # Short crops are harder to learn by heart. With 64 crops of 80 frames the CPU's matrix products need no padding.
+  crop_seconds: 0.79
   seconds: 51
 loader:
   workers: 1

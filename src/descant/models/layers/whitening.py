@@ -11,7 +11,7 @@ rounding error, such as another number of devices makes, into another model.
 import torch
 from torch import Tensor, nn
 
-SHRINKAGE = 1.5
+SHRINKAGE = 3.0
 """Added to every variance within a speaker, in units of their mean, so that a small one is not magnified by chance."""
 DAMPING = 0.25
 """A direction is divided by this power of its variance, so that a few large ones, such as sex, do not decide alone."""
