@@ -26,7 +26,7 @@ augment:
 loss:
   margin: 0.15
 train:
-  max_steps: 3000
+  max_steps: 2000
   validate_every: 1000
   # A threshold needs enough speakers.
   hold_out: 0.08

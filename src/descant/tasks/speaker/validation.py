@@ -13,7 +13,7 @@ from descant.tasks.speaker.settings import ScoringSettings
 logger = logging.getLogger(__name__)
 
 LATER = "After training, `descant evaluate MODEL MANIFEST --false-accepts 1` sets a threshold on other data."
-SIMULATED_IMPOSTOR_FACTOR = 4
+SIMULATED_IMPOSTOR_FACTOR = 2
 """Real impostors are accepted about this many times as often as those of simulated trials. Half of the drawn pairs
 differ in sex, and two unlike channels lower an impostor's score too."""
 
