@@ -81,7 +81,7 @@ def test_a_threshold_is_stored_only_from_trials_that_can_bear_it(dev, harder, ov
     assert (threshold is not None) == is_stored
     if is_stored:
         accepted = (scores[~trials.is_target] > threshold).mean()
-        assert accepted == pytest.approx(tradeoff.eer / (4 if harder == "always" else 1), abs=0.005)
+        assert accepted == pytest.approx(tradeoff.eer / (2 if harder == "always" else 1), abs=0.005)
     warnings = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
     assert [warning in each for each in warnings] == [True] * bool(warning)
 
