@@ -1,4 +1,4 @@
-"""Checks the arguments of a public call against its type hints."""
+"""Checks the arguments of a public call against its type hints, and reads the paths among them."""
 
 import functools
 import inspect
@@ -14,6 +14,10 @@ from descant.errors import DescantError
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+AnyPath = str | os.PathLike[str]
+
+MAX_NAME_BYTES = 255
+"""Of one file or folder, in the usual file systems."""
 
 _CHECKED_BY_THEIR_READERS = ("audio", "first", "second", "sample_rate")
 """Audio takes too many forms for a hint to decide, and `checked_rate` knows what a wrong rate means."""
@@ -78,6 +82,17 @@ def checked_value(name: str, value: Any, hint: Any) -> Any:
 def at_home(path: str) -> str:
     """With the home folder in place of a leading ~, as a shell would have passed it."""
     return os.path.expanduser(path) if path.startswith("~/") else path  # noqa: PTH111  Never raises.
+
+
+def user_path(given: AnyPath) -> Path:
+    """A leading ~ or ~user is that home folder, and any other name that starts with ~ stays as it is."""
+    path = Path(os.path.expanduser(given))  # noqa: PTH111  Path's own method raises for an unknown user.
+    if any(len(part.encode(errors="replace")) > MAX_NAME_BYTES for part in path.parts):
+        raise DescantError(
+            f"The path {reprlib.repr(str(path))} holds a name of more than {MAX_NAME_BYTES} bytes.",
+            "Check the path. Give the name of a file here, and not its content.",
+        )
+    return path
 
 
 def _plain(value: Any, hints: Sequence[Any] = ()) -> Any:

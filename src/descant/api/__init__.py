@@ -15,7 +15,7 @@ from descant import recipes
 from descant.api.data import Data, as_manifests, data_sets
 from descant.api.runs import Callback, Callbacks, read_run
 from descant.api.runs import TrainedRun as TrainedRun
-from descant.arguments import checked
+from descant.arguments import AnyPath, checked, user_path
 from descant.cluster.devices import DeviceRequest, parse_gpus
 from descant.cluster.launch import before_launch, launch
 from descant.errors import DescantError
@@ -41,7 +41,6 @@ if TYPE_CHECKING:
     from descant.api.trained import TrainedModel
     from descant.inference.guidance.knowledge import HotWordList
 
-PathLike = str | os.PathLike[str]
 
 _HOMES = {
     "compare": "comparison",
@@ -67,16 +66,16 @@ def train(
     overrides: Overrides = (),
     *,
     train: Data | Iterable[Data],
-    out: PathLike,
+    out: AnyPath,
     dev: Data | Iterable[Data] | None = None,
-    init: PathLike | None = None,
+    init: AnyPath | None = None,
     callbacks: Callback | Iterable[Callback] | None = None,
     gpus: str | int | Sequence[int] | None = None,
     cpu_procs: int | None = None,
     port: int | None = None,
     ranks_per_gpu: int = 1,
     weights: Sequence[float] = (),
-    trials: PathLike | None = None,
+    trials: AnyPath | None = None,
     overwrite: bool = False,
     accept_changes: bool = False,
 ) -> TrainedRun:
@@ -116,7 +115,7 @@ def train(
         if init is not None and not os.fspath(init):
             _checked("init", init)
         with messages_at(callers_level()):
-            named = None if init is None else Path(init).expanduser()
+            named = None if init is None else user_path(init)
             init = model_to_inherit_from(run, named and _stored_form(named, run), named)
         arguments: dict[str, Any] = {"dev": dev_sets, "init": init and str(init), "out": str(run.path)}
         arguments |= {"accept_changes": accept_changes, "init_as_given": named and str(named)}
@@ -147,14 +146,14 @@ def _stored_form(init: Path, run: RunFolder) -> Path | None:
     return None if hub.is_pretrained(init) and began_from(run) == str(init) else imported(init)
 
 
-def as_paths(manifests: PathLike | Sequence[PathLike]) -> list[PathLike]:
+def as_paths(manifests: AnyPath | Sequence[AnyPath]) -> list[AnyPath]:
     if not (paths := [manifests] if isinstance(manifests, str | os.PathLike) else list(manifests)):
         raise DescantError("There is no training data.", "Give at least one manifest.")
     return paths
 
 
-def _checked(option: str, given: PathLike) -> str:
-    path = given and str(Path(given).expanduser())
+def _checked(option: str, given: AnyPath) -> str:
+    path = given and str(user_path(given))
     if not path or (option != "out" and not Path(path).exists()):
         raise DescantError(f"--{option} {path!r} does not exist.", "Check the path.")
     return str(path)
@@ -191,11 +190,11 @@ def _resolve(
 
 @checked
 def import_checkpoint(
-    checkpoint: PathLike,
+    checkpoint: AnyPath,
     overrides: Overrides = (),
     *,
-    out: PathLike,
-    tokens: PathLike | None = None,
+    out: AnyPath,
+    tokens: AnyPath | None = None,
     overwrite: bool = False,
 ) -> Path:
     """Store a Hugging Face model, by its name or folder, or icefall's or SpeechBrain's checkpoint, as a model.
@@ -207,15 +206,13 @@ def import_checkpoint(
 
     folder, given = Path(_checked("out", out)), None if tokens is None else Path(_checked("tokens", tokens))
     with messages_at(callers_level()):
-        importing.import_checkpoint(
-            Path(checkpoint).expanduser(), folder, given, recipes.parse_overrides(overrides), overwrite
-        )
+        importing.import_checkpoint(user_path(checkpoint), folder, given, recipes.parse_overrides(overrides), overwrite)
     return folder
 
 
 @checked
 def load(
-    model: PathLike,
+    model: AnyPath,
     overrides: Overrides = (),
     *,
     device: "str | torch.device | None" = None,
@@ -233,7 +230,7 @@ def load(
     """
     from descant.api.trained import TrainedModel  # Imports torch, which `train` leaves to its ranks.
 
-    loaded = TrainedModel(Path(model).expanduser(), recipes.parse_overrides(overrides), device, trust_task)
+    loaded = TrainedModel(user_path(model), recipes.parse_overrides(overrides), device, trust_task)
     loaded = loaded.with_search(hot_words=hot_words, lm=lm, lodr=lodr)
     loaded.warn_of_idle_overrides()
     return loaded

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from descant.arguments import checked, describe
+from descant.arguments import AnyPath, checked, describe, user_path
 from descant.errors import DescantError
 from descant.recipes import Overrides, parse_overrides
 
@@ -13,21 +13,19 @@ if TYPE_CHECKING:
     from descant.api.trained import TrainedModel
     from descant.inference.guidance.knowledge import HotWordList
 
-PathLike = str | os.PathLike[str]
-
 
 @checked
 def compare(
-    a: "PathLike | TrainedModel",
-    b: "PathLike | TrainedModel",
-    manifest: PathLike,
+    a: "AnyPath | TrainedModel",
+    b: "AnyPath | TrainedModel",
+    manifest: AnyPath,
     overrides: Overrides = (),
     *,
     device: str | None = None,
     trust_task: bool = False,
     hot_words: "HotWordList | None" = None,
-    lm: PathLike | None = None,
-    lodr: PathLike | None = None,
+    lm: AnyPath | None = None,
+    lodr: AnyPath | None = None,
 ) -> dict[str, Any]:
     """Compare two recognisers: B's error rate minus A's in points, its 95% interval, and the changed utterances.
 
@@ -58,7 +56,7 @@ def compare(
         models.append(model)
         tokenizers.append(model.task.tokenizer)
     models[1] = models[1].with_search(hot_words=hot_words, lm=lm, lodr=lodr)
-    path = Path(manifest).expanduser()
+    path = user_path(manifest)
     utterances = read_references(models[0], path)
     first, second = (
         Decoded([each.text for each in model.predict_all(utterances, path)], tokenizer)
@@ -68,7 +66,7 @@ def compare(
 
 
 @checked
-def report(runs: PathLike | Sequence[PathLike], out: PathLike | None = None, *, overwrite: bool = False) -> Path:
+def report(runs: AnyPath | Sequence[AnyPath], out: AnyPath | None = None, *, overwrite: bool = False) -> Path:
     """Write one HTML page about a run, or about several side by side, and return its path.
 
     By default it is report.html: in the run, or for several runs in the current folder.
@@ -76,8 +74,8 @@ def report(runs: PathLike | Sequence[PathLike], out: PathLike | None = None, *, 
     from descant.reports.run_report import write_report
     from descant.reports.runs_report import write_runs_report
 
-    paths = [Path(run).expanduser() for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
+    paths = [user_path(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
     if not paths:
         raise DescantError("There is no run to report on.", "Give at least one run.")
-    file = None if out is None else Path(out).expanduser()
+    file = None if out is None else user_path(out)
     return write_report(paths[0], file, overwrite) if len(paths) == 1 else write_runs_report(paths, file, overwrite)

@@ -12,8 +12,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock, Timeout
 
-from descant.api import PathLike
-from descant.arguments import checked
+from descant.arguments import AnyPath, checked, user_path
 from descant.data.archives import require_space
 from descant.data.corpora import CORPORA
 from descant.data.corpora.base import Part, PublicCorpus, Recording
@@ -41,10 +40,10 @@ UNPACKED_GROWTH = 1.5
 @checked
 def download(
     corpus: str,
-    out: PathLike | None = None,
+    out: AnyPath | None = None,
     *,
     parts: str | Sequence[str] = (),
-    source: PathLike | None = None,
+    source: AnyPath | None = None,
     verify: bool = True,
     overwrite: bool = False,
 ) -> dict[str, dict[str, Any]]:
@@ -54,7 +53,7 @@ def download(
     archive that differs from the published one is accepted. Returns the `path` and the counts of each file by its name.
     """
     public = find_corpus(corpus)
-    folder = Path(public.name if out is None else out).expanduser()
+    folder = user_path(public.name if out is None else out)
     chosen = _choose(public, [parts] if isinstance(parts, str) else parts, source)
     places = {part: folder / "audio" / part.name for part in chosen}
     sources = {part: _source_of(part, source, len(chosen)) for part in chosen if not is_installed(places[part])}
@@ -79,7 +78,7 @@ def find_corpus(name: str) -> PublicCorpus:
     return CORPORA[name.lower()]
 
 
-def _choose(corpus: PublicCorpus, words: Sequence[str], source: PathLike | None) -> list[Part]:
+def _choose(corpus: PublicCorpus, words: Sequence[str], source: AnyPath | None) -> list[Part]:
     names = [name for word in words for name in word.lower().replace(",", " ").split()]
     if not names and source is not None:
         names = [part.name for part in corpus.parts if Path(source).name == part.file_name]
@@ -89,7 +88,7 @@ def _choose(corpus: PublicCorpus, words: Sequence[str], source: PathLike | None)
     return [part for part in corpus.parts if part.name in (names or corpus.default_parts)]
 
 
-def _source_of(part: Part, source: PathLike | None, parts: int) -> str | Path:
+def _source_of(part: Part, source: AnyPath | None, parts: int) -> str | Path:
     """A URL as text, or a local archive as a Path."""
     if source is None:
         return part.url
@@ -98,7 +97,7 @@ def _source_of(part: Part, source: PathLike | None, parts: int) -> str | Path:
         is_archive = _url_path(given).endswith(ARCHIVE_SUFFIXES)
         found = given if is_archive else f"{given.rstrip('/')}/{part.file_name}"
     else:
-        is_archive = not (path := Path(given).expanduser()).is_dir()
+        is_archive = not (path := user_path(given)).is_dir()
         if not (found := path if is_archive else path / part.file_name).is_file():
             raise DescantError(f"The archive {found} does not exist.", "Check --from and --part.")
     if is_archive and parts > 1:
@@ -128,7 +127,7 @@ def _file_names(corpus: PublicCorpus, parts: Sequence[Part]) -> list[str]:
     return [*(f"{name}.jsonl" for name in names), *[TRIALS_FILE] * ("test" in names)]
 
 
-def _check_files(names: Sequence[str], folder: Path, overwrite: bool, source: PathLike | None = None) -> None:
+def _check_files(names: Sequence[str], folder: Path, overwrite: bool, source: AnyPath | None = None) -> None:
     outputs = Outputs(overwrite, files=[Path(source)] if source else [])
     unedited = Kind("a manifest of the corpus", lambda path: checksum(path) in _written(folder)[path.name])
     for name in names:

@@ -1,12 +1,12 @@
 """Giving a loaded recogniser hot words, a language model or an n-best list, and tuning their weights."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from descant.api.evaluation import read_references, score_texts
+from descant.arguments import AnyPath, user_path
 from descant.errors import DescantError
 from descant.inference.guidance import tuning
 from descant.inference.guidance.knowledge import HotWordList, hot_word_file, read_hot_words
@@ -19,11 +19,9 @@ from descant.text.hot_words import spell_hot_words
 
 logger = logging.getLogger(__name__)
 
-File = str | os.PathLike[str]
-
 
 def with_search(
-    model: Model, hot_words: HotWordList | None, lm: File | None, lodr: File | None, nbest: int | None
+    model: Model, hot_words: HotWordList | None, lm: AnyPath | None, lodr: AnyPath | None, nbest: int | None
 ) -> Model:
     if hot_words is None and lm is None and lodr is None and nbest is None:
         return model
@@ -43,8 +41,8 @@ def with_search(
                 logger.warning("%s has no hot words in it.", file)
         knowledge = replace(knowledge, hot_words=spell_hot_words(phrases, model.vocabulary))
 
-    def opened(file: File, units: str) -> LanguageModel:
-        files.append(Path(file).expanduser())
+    def opened(file: AnyPath, units: str) -> LanguageModel:
+        files.append(user_path(file))
         return open_language_model(imported(files[-1]), model.vocabulary, units, model.device, model.trust_task)
 
     if lm is not None:

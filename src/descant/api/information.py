@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from descant import recipes
-from descant.arguments import checked
+from descant.arguments import checked, user_path
 from descant.errors import DescantError
 from descant.files import read_yaml
 from descant.interop.importers import hub
@@ -44,7 +44,7 @@ def info(name: str | os.PathLike[str]) -> dict[str, Any]:
 
     It never imports a user's task or encoder.
     """
-    text, path = os.fspath(name), Path(name).expanduser()
+    text, path = os.fspath(name), user_path(name)
     with messages_at(callers_level()):
         if isinstance(name, str) and name in recipes.preset_names():
             if path.is_dir():

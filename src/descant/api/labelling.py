@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from descant.arguments import checked
+from descant.arguments import AnyPath, checked, user_path
 from descant.cluster.capacity import processes_that_fit
 from descant.cluster.devices import DeviceRequest, parse_gpus
 from descant.cluster.launch import before_launch, launch
@@ -25,8 +25,6 @@ MOST_DEFAULT_PROCESSES = 16
 """Each loads the model, however little audio there is."""
 WORKING_BYTES = 1 << 30
 """What a process needs beside the weights, which it holds twice while it loads them."""
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -52,11 +50,11 @@ class Labels:
 
 @checked
 def label(
-    model: PathLike,
-    audio: PathLike | Sequence[PathLike],
+    model: AnyPath,
+    audio: AnyPath | Sequence[AnyPath],
     overrides: Overrides = (),
     *,
-    out: PathLike,
+    out: AnyPath,
     max_seconds: float | None = None,
     min_score: float = Filters.min_score,
     min_words_per_second: float = Filters.min_words_per_second,
@@ -85,7 +83,7 @@ def label(
         given = [audio] if isinstance(audio, str | os.PathLike) else audio
         if not (paths := [os.path.expanduser(path) for path in given]) or not all(paths):  # noqa: PTH111
             raise DescantError("A path to the audio is missing or empty.", "Give files, folders or manifests.")
-        folder, target = find_model(imported(Path(model).expanduser())), Path(out).expanduser()
+        folder, target = find_model(imported(user_path(model))), user_path(out)
         outputs = Outputs(overwrite, files=_files_of(paths), model=folder)
         outputs.check_file(target, LABELLED)
         if progress := progress_file(target):

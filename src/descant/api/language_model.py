@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from descant.arguments import user_path
 from descant.errors import DescantError
 from descant.files import read_yaml
 from descant.interop.importers.pretrained import imported
@@ -26,7 +27,7 @@ def with_recognisers_text(values: dict[str, Any], given: Collection[str]) -> dic
     text = values.get("text")
     if not isinstance(text, dict) or not isinstance(text.get("tokenizer"), str | Path):
         return values
-    named = Path(text["tokenizer"]).expanduser()
+    named = user_path(text["tokenizer"])
     if values.get("task") != TASK:
         return values | {"text": text | {"tokenizer": str(imported(named))}} if is_model_file(named) else values
     path = imported(named)

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal
 
-from descant.arguments import checked
+from descant.arguments import AnyPath, checked, user_path
 from descant.errors import DescantError
 from descant.interop.importers.pretrained import imported
 from descant.messages import callers_level, messages_at
@@ -17,8 +17,6 @@ from descant.storage.kinds import NGRAM, note_transcript
 from descant.storage.outputs import Outputs
 
 logger = logging.getLogger(__name__)
-
-File = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -38,10 +36,10 @@ class EstimatedLm:
 
 @checked
 def estimate_lm(
-    model: File,
-    texts: File | Sequence[File],
+    model: AnyPath,
+    texts: AnyPath | Sequence[AnyPath],
     *,
-    out: File,
+    out: AnyPath,
     units: Literal["auto", "words", "tokens"] = "auto",
     order: int | None = None,
     min_count: int = 1,
@@ -67,11 +65,11 @@ def estimate_lm(
         raise DescantError(f"--order {order} is not possible.", f"Give a whole number from 1 to {MAX_ORDER}.")
     if not (isinstance(min_count, int) and min_count >= 1):
         raise DescantError(f"--min-count {min_count} is not possible.", "Give a whole number, 1 or more.")
-    paths = [Path(each).expanduser() for each in ([texts] if isinstance(texts, str | os.PathLike) else texts)]
+    paths = [user_path(each) for each in ([texts] if isinstance(texts, str | os.PathLike) else texts)]
     if not paths:
         raise DescantError("There is no text.", "Give at least one text file or manifest.")
     with messages_at(callers_level()):
-        folder, target = find_model(imported(Path(model).expanduser())), Path(out).expanduser()
+        folder, target = find_model(imported(user_path(model))), user_path(out)
         if not (folder / TABLE_FILE).exists():
             raise DescantError(f"{model} has no tokens, so it is not a recogniser.", "Give a recogniser.")
         Outputs(overwrite, files=paths, model=folder).check_file(target, NGRAM)

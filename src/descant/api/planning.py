@@ -12,8 +12,9 @@ import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from descant import recipes
-from descant.api import PathLike, as_paths
+from descant.api import as_paths
 from descant.api.language_model import check_init, with_recognisers_text
+from descant.arguments import AnyPath, user_path
 from descant.errors import DescantError
 from descant.files import read_yaml
 from descant.interop.importers.pretrained import imported
@@ -35,15 +36,15 @@ def plan(
     recipe: str | Path,
     overrides: recipes.Overrides = (),
     *,
-    train: PathLike | Sequence[PathLike],
+    train: AnyPath | Sequence[AnyPath],
     weights: Sequence[float] = (),
-    init: PathLike | None = None,
+    init: AnyPath | None = None,
 ) -> dict[str, Any]:
     """Reads no audio, apart from the headers of files whose duration the manifest does not give.
 
     It plans for all of the data, as a run with a dev manifest does. `init` gives its network and its tokens.
     """
-    named = None if init is None else Path(init).expanduser()
+    named = None if init is None else user_path(init)
     source = named and find_model(imported(named))
     stored = read_yaml(source / SETTINGS_FILE) if source else None
     layers = recipes.Layers.read(recipe, overrides, with_init=stored is not None)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from descant.api import evaluation, guidance
 from descant.api.who_speaks import WhoSpeaks
-from descant.arguments import checked
+from descant.arguments import AnyPath, checked, user_path
 from descant.data.audio import AudioError
 from descant.data.audio.forms import AUDIO_KEYS, Audio
 from descant.data.audio.recording import Given
@@ -67,8 +67,8 @@ class TrainedModel(WhoSpeaks):
         self,
         *,
         hot_words: HotWordList | None = None,
-        lm: guidance.File | None = None,
-        lodr: guidance.File | None = None,
+        lm: AnyPath | None = None,
+        lodr: AnyPath | None = None,
         nbest: int | None = None,
     ) -> Self:
         """Return a recogniser that shares these weights and uses these options in every call.
@@ -315,5 +315,5 @@ class TrainedModel(WhoSpeaks):
                     f"`int8` and `check` are for ONNX files, and {out} is a model file.",
                     "Leave them out, or give a folder as `out`.",
                 )
-            return [export_model_file(self.folder, Path(out).expanduser(), overwrite)]
+            return [export_model_file(self.folder, user_path(out), overwrite)]
         return export(self, out, int8, [check] if isinstance(check, str | os.PathLike) else check, overwrite)

@@ -7,18 +7,15 @@ Diarisation is imported late, because SciPy takes a while to load and no other u
 # mypy: disable-error-code="overload-overlap"
 
 from collections.abc import Iterable
-from os import PathLike
 from pathlib import Path
 from typing import overload
 
-from descant.arguments import checked
+from descant.arguments import AnyPath, checked
 from descant.data.audio.forms import Audio
 from descant.inference.identification import Identification, Identifier, People, enrol
 from descant.inference.loaded import LoadedModel
 from descant.inference.voices import Voices
 from descant.transcripts.turns import Diarisation
-
-File = str | PathLike[str]
 
 
 class WhoSpeaks(LoadedModel):
@@ -32,13 +29,13 @@ class WhoSpeaks(LoadedModel):
 
     @overload
     def identify(
-        self, audio: Audio, voices: Voices | File, threshold: float | None = None, sample_rate: float | None = None
+        self, audio: Audio, voices: Voices | AnyPath, threshold: float | None = None, sample_rate: float | None = None
     ) -> Identification: ...
     @overload
     def identify(
         self,
         audio: Iterable[Audio],
-        voices: Voices | File,
+        voices: Voices | AnyPath,
         threshold: float | None = None,
         sample_rate: float | None = None,
     ) -> list[Identification]: ...
@@ -46,7 +43,7 @@ class WhoSpeaks(LoadedModel):
     def identify(
         self,
         audio: Audio | Iterable[Audio],
-        voices: Voices | File,
+        voices: Voices | AnyPath,
         threshold: float | None = None,
         sample_rate: float | None = None,
     ) -> Identification | list[Identification]:
@@ -65,7 +62,7 @@ class WhoSpeaks(LoadedModel):
         sample_rate: float | None = None,
         *,
         speakers: int | None = None,
-        voices: Voices | File | None = None,
+        voices: Voices | AnyPath | None = None,
         threshold: float | None = None,
     ) -> Diarisation: ...
     @overload
@@ -75,7 +72,7 @@ class WhoSpeaks(LoadedModel):
         sample_rate: float | None = None,
         *,
         speakers: int | None = None,
-        voices: Voices | File | None = None,
+        voices: Voices | AnyPath | None = None,
         threshold: float | None = None,
     ) -> list[Diarisation]: ...
     @checked
@@ -85,7 +82,7 @@ class WhoSpeaks(LoadedModel):
         sample_rate: float | None = None,
         *,
         speakers: int | None = None,
-        voices: Voices | File | None = None,
+        voices: Voices | AnyPath | None = None,
         threshold: float | None = None,
     ) -> Diarisation | list[Diarisation]:
         """Find who speaks when in a recording. A list gives a list. `diarize` is the same method.

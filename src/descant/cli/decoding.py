@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from descant.arguments import user_path
 from descant.errors import DescantError
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def load_model(
     """Warns of any of the `search_overrides` or `words` that has no effect, by the name under which it was given."""
     from descant.api.trained import TrainedModel
 
-    loaded = TrainedModel(model.expanduser(), merged_overrides(options, words), device, trust_task)
+    loaded = TrainedModel(user_path(model), merged_overrides(options, words), device, trust_task)
     loaded = loaded.with_search(hot_words=hot_words, lm=lm, lodr=lodr)
     given_as = {name: _flag(name) + (value is not True) * f" {value}" for name, value in options.items()}
     loaded.warn_of_idle_overrides(given_as, is_final=True)

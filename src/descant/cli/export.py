@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from descant.arguments import user_path
 from descant.cli.decoding import ChunkFrames, Head, LeftFrames, load_model, search_overrides
 from descant.cli.options import Model, Overwrite, TrustTask
 from descant.errors import DescantError
@@ -32,7 +33,7 @@ def export(
                 f"--int8, --check, --head and the chunk options are for ONNX files, and {out} is a model file.",
                 "Leave them out, or give a folder as --out.",
             )
-        print(printable(str(_export_file(model.expanduser(), out.expanduser(), overwrite))))
+        print(printable(str(_export_file(user_path(model), user_path(out), overwrite))))
         return
     loaded = load_model(model, overrides, "cpu", trust_task)
     for path in loaded.export(out, int8=int8, check=check or (), overwrite=overwrite):

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from gzip import BadGzipFile
 from pathlib import Path
 
+from descant.arguments import MAX_NAME_BYTES
 from descant.errors import DescantError
 
-MAX_NAME_BYTES, MAX_DEPTH = 255, 32
+MAX_DEPTH = 32
 MAX_TAR_MEMBERS = 500_000
 """LibriSpeech's largest part has about 155,000."""
 MAX_GROWTH, FREE_BYTES = 4, 2**24

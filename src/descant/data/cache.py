@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from descant import pulse
+from descant.arguments import user_path
 from descant.errors import DescantError
 from descant.files import replacing
 
@@ -28,7 +29,7 @@ _NOTICE_SECONDS = 10
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("DESCANT_CACHE"):
-        return Path(chosen).expanduser().absolute()
+        return user_path(chosen).absolute()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "descant"
 
 

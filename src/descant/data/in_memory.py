@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from descant.arguments import describe
+from descant.arguments import at_home, describe
 from descant.data.audio.forms import Encoded, Raw, plain_form
 from descant.data.audio.samples import SampleReader, checked_rate
 from descant.data.cache import cache_folder, unwritable
@@ -160,5 +160,5 @@ def _sentence(fields: Mapping[str, Any]) -> str:
 
 def _absolute(path: str) -> str:
     """A relative path starts at DESCANT_AUDIO_ROOT if the file is there, and else at the working directory."""
-    given, root = Path(path).expanduser(), os.environ.get("DESCANT_AUDIO_ROOT")
+    given, root = Path(at_home(path)), os.environ.get("DESCANT_AUDIO_ROOT")
     return str((Path(root, given) if root and Path(root, given).exists() else given).absolute())

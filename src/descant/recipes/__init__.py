@@ -10,7 +10,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from descant.arguments import describe
+from descant.arguments import describe, user_path
 from descant.errors import DescantError
 from descant.files import parse_yaml, read_yaml
 from descant.recipes.outline import check_outline
@@ -320,7 +320,7 @@ def _nested(values: Mapping[str, Any], path: Path) -> dict[str, Any]:
 def _locate(name: str, beside: Path) -> Path:
     if name in preset_names():
         return PRESETS / f"{name}.yaml"
-    if (path := beside / Path(name).expanduser()).exists():
+    if (path := beside / user_path(name)).exists():
         return path
     raise DescantError(
         f"{name!r} is neither a preset nor a file.{suggest_preset(name)}",

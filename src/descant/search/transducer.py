@@ -13,12 +13,10 @@ from torch import Tensor
 from descant.features.padding import valid_positions
 from descant.search.hypothesis import Hypothesis, Step, extend_hashes, ranked_hypotheses, read_hypotheses, trace_back
 from descant.search.scorers import FrameScores, Scorers, reordered
+from descant.search.token_model import State
 from descant.text.units import BLANK_ID
 
 FRAMES_AHEAD = 8
-
-State = list[Tensor]
-"""Tensors (N, B, ...) for B hypotheses of each of N utterances, which the search reorders."""
 
 
 class Predictor(Protocol):

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
+from descant.arguments import user_path
 from descant.errors import DescantError
 from descant.files import explain_write_errors
 from descant.messages import list_some
@@ -166,7 +167,7 @@ def _status(path: Path) -> os.stat_result | None:
 def _file_number(path: str | Path) -> tuple[int, int] | None:
     """The same under every name of a file, through links of both kinds."""
     try:
-        status = Path(path).expanduser().stat()
-    except (OSError, ValueError, RuntimeError):
+        status = user_path(path).stat()
+    except (OSError, ValueError, DescantError):
         return None
     return status.st_dev, status.st_ino

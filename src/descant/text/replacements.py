@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from descant.arguments import user_path
 from descant.text.normalise import is_unspaced
 from descant.textfiles import END_OF_FILE, GZIP_ERRORS, SEPARATORS, as_text, declared_separator, is_unicode, split_cells
 
@@ -38,7 +39,7 @@ def as_pairs(given: Any) -> Any:
 
 def _read(path: Path) -> list[Any]:
     try:
-        with path.expanduser().open("rb") as file, as_text(file) as stream:
+        with user_path(path).open("rb") as file, as_text(file) as stream:
             text = stream.read(2 * MAX_TABLE_BYTES + 1).replace("\ufeff", "").removesuffix(END_OF_FILE)
     except (OSError, UnicodeError, *GZIP_ERRORS) as error:
         raise ValueError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None

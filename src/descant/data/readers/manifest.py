@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from descant import pulse
+from descant.arguments import user_path
 from descant.data.audio import AUDIO_SUFFIXES, AudioError
 from descant.data.readers.entries import ManifestError, Place, excerpt
 from descant.data.readers.lines import Line, checked, from_cp949, raw_lines
@@ -43,9 +44,9 @@ class Manifest:
         if root is None and (chosen := os.environ.get(AUDIO_ROOT_VARIABLE)):
             root = Path(chosen)
         self.run_pipes = os.environ.get(RUN_PIPES_VARIABLE) == "1" if run_pipes is None else run_pipes
-        path = Path(path).expanduser()
+        path = user_path(path)
         self.path = Path(os.path.normpath(Path(os.path.realpath(path.parent)) / path.name))
-        self.given_root = None if root is None else Path(os.path.realpath(Path(root).expanduser()))
+        self.given_root = None if root is None else Path(os.path.realpath(user_path(root)))
         self.root: str | None = None
         """The folder that relative audio paths start from, once one has been found."""
         self.folder = self.path if os.path.isdir(self.path) else self.path.parent  # noqa: PTH112 (never raises)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from descant.arguments import describe
+from descant.arguments import describe, user_path
 from descant.data.readers.lines import text_lines
 from descant.errors import DescantError
 from descant.inference.guidance.bonuses import with_bonuses
@@ -97,8 +97,8 @@ def hot_word_file(given: HotWordList) -> Path | None:
     """A string is a phrase, unless it looks like a file's name. Words from users should come in a list."""
     if isinstance(given, str):
         is_file = given.lower().endswith(_LIST_SUFFIXES) or os.path.isfile(given)  # noqa: PTH113  Never raises.
-        return Path(given).expanduser() if is_file else None
-    return Path(given).expanduser() if isinstance(given, os.PathLike) else None
+        return user_path(given) if is_file else None
+    return user_path(given) if isinstance(given, os.PathLike) else None
 
 
 def read_hot_words(given: HotWordList) -> list[HotWord]:

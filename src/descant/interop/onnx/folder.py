@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from descant.arguments import user_path
 from descant.data.audio import read_blocks, whole_file
 from descant.errors import DescantError
 from descant.files import updating_folder
@@ -30,7 +31,7 @@ def export(model: LoadedModel, out: str | Path, int8: bool, check: Sequence[str 
             f"A {type(model.task).__name__} model cannot be exported, only those of the built-in tasks.",
             "Pass `descant.load(MODEL).task.model` to torch.onnx.export.",
         )
-    out = Path(out).expanduser()
+    out = user_path(out)
     # A language model's files may lie beside those of its recogniser.
     of_text = isinstance(model.task, ModelsText)
     kind, names = (LM_EXPORT, LM_FILES) if of_text else (EXPORT, EXPORTED_FILES)

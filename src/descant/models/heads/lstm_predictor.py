@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from descant.controls import Controls
 from descant.models.layers.recurrence import LSTM
-from descant.search.transducer import State
+from descant.search.token_model import State
 from descant.text.units import BLANK_ID
 
 

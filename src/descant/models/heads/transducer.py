@@ -23,7 +23,8 @@ from descant.search.hypothesis import Hypothesis
 from descant.search.scorers import Scorers
 from descant.search.settings import SearchSettings
 from descant.search.streaming import TransducerStream
-from descant.search.transducer import State, beam_search, greedy_search
+from descant.search.token_model import State
+from descant.search.transducer import beam_search, greedy_search
 from descant.text.units import BLANK_ID
 
 GROUP_WIDTH = 4
