@@ -1,6 +1,7 @@
 """The process group: everything that ranks do together."""
 
 import copy
+import pickle
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -93,6 +94,10 @@ class Group:
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
+        if self.size == 1:
+            # gloo would copy a large value with OpenMP threads of its own. They stay, and with more threads than cores
+            # OpenMP sleeps between operations, which costs all later steps on a CPU a third of their speed.
+            return [pickle.loads(pickle.dumps(value))]
         values: list[Any] = [None] * self.size
         with _together():
             dist.all_gather_object(values, value, self._objects)

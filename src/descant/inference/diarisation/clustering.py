@@ -24,7 +24,7 @@ FEWEST_WINDOWS = 3
 """Of a first cluster, on average."""
 
 SPREADS_APART = 0.5
-COSINE_LOST = 0.19
+COSINE_LOST = 0.28
 """Two clusters are two voices if the cosine between their windows is lower than that within one voice, by either
 SPREADS_APART spreads or this fraction. The first suits a model whose cosines are all high, the second any other."""
 SECOND_VOICE = 1.35
