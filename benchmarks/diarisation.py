@@ -1,6 +1,7 @@
 """Diarisation and identification on meetings that are joined from the utterances of a manifest.
 
-    python benchmarks/diarisation.py meetings MODEL MANIFEST [--noise MANIFEST] [--kinds plain,short] [--count 8]
+    python benchmarks/diarisation.py meetings MODEL MANIFEST [--noise MANIFEST] [--kinds plain,short] [--count 24]
+    python benchmarks/diarisation.py alone MODEL MANIFEST
     python benchmarks/diarisation.py nobody MODEL NOISE_MANIFEST...
     python benchmarks/diarisation.py hour MODEL MANIFEST
     python benchmarks/diarisation.py identify MODEL MANIFEST
@@ -49,7 +50,6 @@ KINDS = {
     "unequal": Kind(utterances=(13, 4, 2)),
     "short": Kind(speakers=(2,), utterances=(2,)),
     "noisy": Kind(snr_db=15),
-    "alone": Kind(speakers=(1,)),
 }
 
 
@@ -121,6 +121,28 @@ def meetings(arguments):
         )
 
 
+def chapter(utterance):
+    """Ids are SPEAKER-CHAPTER-NUMBER."""
+    return utterance.id.split("-")[1]
+
+
+def longest_chapter(utterances):
+    most, _ = Counter(map(chapter, utterances)).most_common(1)[0]
+    return [each for each in utterances if chapter(each) == most]
+
+
+def alone(arguments):
+    """Each speaker without the others."""
+    model, people = descant.load(arguments.model), by_speaker(arguments.manifests[0])
+    for name, choose in ("all chapters", list), ("one chapter", longest_chapter):
+        rng, wrong = np.random.default_rng(arguments.seed), []
+        for speaker, own in people.items():
+            parts, _ = join(rng.permutation(choose(own)), Kind(), rng)
+            if (count := len(model.diarise(np.concatenate(parts), RATE).speakers)) != 1:
+                wrong.append(f"{speaker} is {count}")
+        print(f"{name}: one speaker in {len(people) - len(wrong)} of {len(people)}", *wrong, sep="; ")
+
+
 def nobody(arguments):
     model, rng = descant.load(arguments.model), np.random.default_rng(arguments.seed)
     groups = {str(path): {each.id: samples(each) for each in Index.open(path)} for path in arguments.manifests}
@@ -153,15 +175,11 @@ def hour(arguments):
 
 
 def identify(arguments):
-    """Half the speakers are enrolled from one chapter and tested on their others. Ids are SPEAKER-CHAPTER-NUMBER."""
+    """Half the speakers are enrolled from one chapter and tested on their others."""
     model, people = descant.load(arguments.model), by_speaker(arguments.manifests[0])
-    chapters = {name: Counter(each.id.split("-")[1] for each in own) for name, own in people.items()}
-    eligible = sorted(name for name in people if len(chapters[name]) > 1)
+    eligible = sorted(name for name, own in people.items() if len(set(map(chapter, own))) > 1)
     chosen = np.random.default_rng(arguments.seed).permutation(eligible)[: len(people) // 2].tolist()
-    enrolment = {
-        name: [each for each in people[name] if each.id.split("-")[1] == chapters[name].most_common(1)[0][0]]
-        for name in chosen
-    }
+    enrolment = {name: longest_chapter(people[name]) for name in chosen}
     identifier = Identifier(
         model, model.enrol({name: list(map(samples, own)) for name, own in enrolment.items()}, RATE)
     )
@@ -182,14 +200,14 @@ def identify(arguments):
 
 
 def main():
-    parts = {part.__name__: part for part in (meetings, nobody, hour, identify)}
+    parts = {part.__name__: part for part in (meetings, alone, nobody, hour, identify)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("model", type=Path)
     parser.add_argument("manifests", type=Path, nargs="+")
     parser.add_argument("--noise", type=Path, help="a manifest of noises for the noisy meetings")
     parser.add_argument("--kinds", default=",".join(KINDS))
-    parser.add_argument("--count", type=int, default=8, help="meetings of each kind")
+    parser.add_argument("--count", type=int, default=24, help="meetings of each kind")
     parser.add_argument("--given", action="store_true", help="give the number of speakers")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
