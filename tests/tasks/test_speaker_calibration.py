@@ -31,6 +31,13 @@ def test_each_speaker_gives_as_many_clips_however_much_it_says_and_their_number_
     assert {(clip.duration, clip.speed) for clip in clips} == {(1.6, 1)}
 
 
+def test_clips_are_spread_evenly_over_recordings_of_any_length():
+    long = [Utterance(id=name, source=name, offset=5, duration=size * 1.6e9) for name, size in (("a", 3), ("b", 9))]
+    clips = calibration.simulated_clips(long, 1.6)
+    assert [clip.id for clip in clips] == [*"aaa", *"b" * 9]
+    assert [clip.offset for clip in clips] == pytest.approx([5 + 1.6e9 * k for k in (*range(3), *range(9))], abs=0.01)
+
+
 def test_the_delivered_model_centres_its_own_clips(undisturbed_ecapa):
     model, index = descant.load(undisturbed_ecapa.out), Index.open(undisturbed_ecapa.train)
     clips = calibration.calibration_clips(index, np.arange(len(index)))
@@ -48,6 +55,17 @@ def test_without_dev_data_a_failed_fit_loses_no_training_and_is_repeated(
     (tmp_path / "marked").unlink()
     ecapa.run(1, own)
     torch.testing.assert_close(load(ecapa.weights), load(undisturbed_ecapa.weights), rtol=0, atol=0)
+
+
+def test_a_run_that_a_callback_pauses_is_calibrated_but_not_validated(ecapa):
+    descant.train(ecapa.recipe, train=ecapa.train, dev=ecapa.dev, out=ecapa.out, cpu_procs=1, callbacks=lambda _: True)
+    assert descant.load(ecapa.checkpoint(1)).task.model.whitening.mean.any()
+    assert not ecapa.logged("dev")
+
+
+def test_a_task_may_calibrate_a_buffer_of_integers(ecapa):
+    ecapa.run(1, "task=failing_calibration:CountsClips", "train.max_steps=1")
+    assert load(ecapa.weights)["clips"] == 3 * 12
 
 
 @pytest.mark.parametrize(("widest", "width"), [(64, 64), (63, 192)])

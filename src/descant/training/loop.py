@@ -47,7 +47,8 @@ class Loop:
                 began = time.perf_counter()
                 _, planned, loaded = next(steps)
                 votes = self._step(number, planned, loaded, waited_seconds=time.perf_counter() - began).votes
-                is_due = number == last or self._validation.is_due()
+                # A signal gets no calibration, since a scheduler leaves only seconds for the checkpoint.
+                is_due = number == last or self._reporter.stop_asked or self._validation.is_due()
                 is_best = is_due and self._validation.calibrate_and_validate()
                 ending = number == last or votes.stop or state.stopped_early or self._reporter.stop_asked
                 if ending or number == self._epoch_steps:

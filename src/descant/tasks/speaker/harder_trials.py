@@ -1,8 +1,10 @@
 """Trials whose two sides differ in room, noise and channel, made from recordings that may share one session."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -34,14 +36,10 @@ class SimulatedClip(Utterance):
 
 def simulated_clips(utterances: Iterable[Utterance], seconds: float = SEGMENT_SECONDS) -> list[SimulatedClip]:
     """The same number for each speaker, spread evenly over the speaker's audio. A segment may give several."""
-    segments: dict[str, list[Utterance]] = defaultdict(list)
+    by_speaker: dict[str, list[Utterance]] = defaultdict(list)
     for utterance in utterances:
-        segments[utterance.speaker] += _segments(utterance, seconds)
-    return [
-        SimulatedClip(**asdict(own[number * len(own) // CLIPS_PER_SPEAKER]), number=number)
-        for own in segments.values()
-        for number in range(CLIPS_PER_SPEAKER)
-    ]
+        by_speaker[utterance.speaker].append(utterance)
+    return [clip for own in by_speaker.values() for clip in _clips_of_speaker(own, seconds)]
 
 
 def trials_of_clips(clips: Sequence[Utterance]) -> Trials:
@@ -52,7 +50,13 @@ def trials_of_clips(clips: Sequence[Utterance]) -> Trials:
     return replace(drawn, pairs=drawn.pairs[kept], is_target=drawn.is_target[kept])
 
 
-def _segments(utterance: Utterance, usual_seconds: float) -> Iterator[Utterance]:
-    count = round(max(1, utterance.duration / usual_seconds))
-    seconds = utterance.duration / count
-    return (replace(utterance, offset=utterance.offset + place * seconds, duration=seconds) for place in range(count))
+def _clips_of_speaker(own: Sequence[Utterance], usual_seconds: float) -> Iterator[SimulatedClip]:
+    """Only the chosen segments are made, since hours of audio hold thousands."""
+    counts = [round(max(1, utterance.duration / usual_seconds)) for utterance in own]
+    firsts = [0, *accumulate(counts)]
+    for number in range(CLIPS_PER_SPEAKER):
+        segment = number * firsts[-1] // CLIPS_PER_SPEAKER
+        row = bisect_right(firsts, segment) - 1
+        seconds = own[row].duration / counts[row]
+        cut = replace(own[row], offset=own[row].offset + (segment - firsts[row]) * seconds, duration=seconds)
+        yield SimulatedClip(**asdict(cut), number=number)

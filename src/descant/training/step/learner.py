@@ -240,7 +240,8 @@ class Learner:
         """Between steps. The values also take the place of the buffers' averages."""
         for name, value in values.items():
             self.buffers.live[name].copy_(value)
-            self.average.state[f"buffers.{name}"].copy_(value)
+            if self.buffers.live[name].is_floating_point():  # No other kind is averaged.
+                self.average.state[f"buffers.{name}"].copy_(value)
         self.buffers.begin_step()
 
     def check_ranks_agree(self, step: int) -> None:
