@@ -53,6 +53,20 @@ def test_a_given_number_is_kept_if_there_are_enough_windows(rows, asked, found):
     assert set(clustering.cluster(embeddings[:rows], windows[:rows], asked)) == set(range(found))
 
 
+@pytest.mark.parametrize("seconds", [1.6, 2.2, 2.8, 3.2])
+def test_a_few_seconds_of_one_voice_are_one_speaker_even_if_all_windows_overlap(seconds):
+    windows, rng = cut_windows(np.array([[0, seconds]])), np.random.default_rng(0)
+    assert not clustering.cluster(rng.normal(size=96) + rng.normal(size=(len(windows), 96)), windows).any()
+
+
+def test_voices_that_share_a_loud_noise_stay_apart_though_one_pair_is_near():
+    windows, true = cut_windows(5 * np.arange(30)[:, None] + [0, 4.5]), np.repeat(np.arange(30) % 3, 5)
+    voices = np.zeros((3, 96))
+    voices[:, :3] = [[6, 2.4, 0], [6, -2.4, 0], [4.5, 0, 6.5]]
+    embeddings = voices[true] + np.random.default_rng(0).normal(0, 0.8, (len(true), 96))
+    assert same_partition(clustering.cluster(embeddings, windows), true)
+
+
 def test_identical_embeddings_are_one_speaker():
     windows = cut_windows(np.array([[0, 30.0]]))
     assert not clustering.cluster(np.ones((len(windows), 8)), windows).any()

@@ -29,6 +29,9 @@ COSINE_LOST = 0.28
 SPREADS_APART spreads or this fraction. The first suits a model whose cosines are all high, the second any other."""
 SECOND_VOICE = 1.35
 """A recording has one speaker unless some two clusters are this many times as far apart."""
+FRACTION_OF_WIDEST, LEAST_APART, MOST_APART = 0.42, 0.6, 1.1
+"""Noise or a shared microphone brings all voices nearer. So once there are two, any others need only this fraction of
+the widest separation, within these limits."""
 DOUBT_SECONDS, DOUBT_FRACTION = 1.0, 0.06
 """A cluster with only so many seconds, or only this fraction of all speech, must be twice as far from the others.
 The more someone says, the likelier it is that a few passages sound unlike the rest."""
@@ -60,11 +63,16 @@ def cluster(embeddings: np.ndarray, windows: np.ndarray, speakers: int | None = 
     labels = _first_clusters(described, speakers or 1)
     while labels.max() >= (speakers or 1):
         separations = _separations(described, labels)
-        if speakers is None and separations.min() > 1 and separations[separations < np.inf].max() > SECOND_VOICE:
+        if speakers is None and _are_all_different(separations):
             break
         kept, merged = np.unravel_index(separations.argmin(), separations.shape)
         labels = _reassign(described, _renumbered(np.where(labels == merged, kept, labels)), speakers or 1)
     return labels
+
+
+def _are_all_different(separations: np.ndarray) -> bool:
+    widest = separations[separations < np.inf].max()
+    return widest > SECOND_VOICE and separations.min() > np.clip(FRACTION_OF_WIDEST * widest, LEAST_APART, MOST_APART)
 
 
 def _describe(embeddings: np.ndarray, windows: np.ndarray) -> _Windows:
@@ -77,7 +85,9 @@ def _describe(embeddings: np.ndarray, windows: np.ndarray) -> _Windows:
         np.where((side >= 0) & (side < len(rows)), side, other) for side, other in ((after, before), (before, after))
     ]
     spreads = np.min([1 - np.einsum("nd,nd->n", vectors, vectors[side.clip(0, rows[-1])]) for side in sides], 0)
-    spread = max(float(np.average(spreads, weights=weights**2)), 1e-9)
+    # In a few seconds of speech all windows may overlap. Then no difference among them shows a second voice.
+    counted = weights**2 * ((after < len(rows)) | (before >= 0))
+    spread = max(float(np.average(spreads, weights=counted)), 1e-9) if counted.any() else 1.0
     previous_ends = np.append(0, ends[:-1])
     costs = np.where(starts > previous_ends, CHANGE_COST_AT_PAUSE, CHANGE_COST)
     return _Windows(vectors, weights, ends - np.maximum(starts, previous_ends), spread, costs)
@@ -113,7 +123,7 @@ def _with_outliers_apart(windows: _Windows, labels: np.ndarray) -> np.ndarray:
 
 
 def _separations(windows: _Windows, labels: np.ndarray) -> np.ndarray:
-    """(K, K): over 1 where two clusters are two voices."""
+    """(K, K): two clusters are two voices from about 1 up."""
     centres, seconds = _centres(windows, labels), np.bincount(labels, windows.seconds)
     # The centre of a few windows is off by chance, which adds to its distance from any other.
     chance = windows.spread * WINDOW_SECONDS / seconds
