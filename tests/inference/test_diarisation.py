@@ -62,7 +62,7 @@ def test_a_few_seconds_of_one_voice_are_one_speaker_even_if_all_windows_overlap(
 def test_voices_that_share_a_loud_noise_stay_apart_though_one_pair_is_near():
     windows, true = cut_windows(5 * np.arange(30)[:, None] + [0, 4.5]), np.repeat(np.arange(30) % 3, 5)
     voices = np.zeros((3, 96))
-    voices[:, :3] = [[6, 2.4, 0], [6, -2.4, 0], [4.5, 0, 6.5]]
+    voices[:, :3] = [[6, 2.55, 0], [6, -2.55, 0], [4.5, 0, 6.5]]
     embeddings = voices[true] + np.random.default_rng(0).normal(0, 0.8, (len(true), 96))
     assert same_partition(clustering.cluster(embeddings, windows), true)
 

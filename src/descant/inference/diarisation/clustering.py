@@ -5,6 +5,7 @@ different voices. Models differ in their cosines, so distances count in units of
 two neighbouring windows differ, which nearly always have one speaker.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,8 +28,9 @@ SPREADS_APART = 0.5
 COSINE_LOST = 0.28
 """Two clusters are two voices if the cosine between their windows is lower than that within one voice, by either
 SPREADS_APART spreads or this fraction. The first suits a model whose cosines are all high, the second any other."""
-SECOND_VOICE = 1.35
-"""A recording has one speaker unless some two clusters are this many times as far apart."""
+SECOND_VOICE, SECOND_VOICE_NEAREST = 1.35, 0.8
+"""A recording has one speaker unless, at some stage, two clusters are this many times as far apart, while no two are
+nearer than the second number."""
 FRACTION_OF_WIDEST, LEAST_APART, MOST_APART = 0.42, 0.6, 1.1
 """Noise or a shared microphone brings all voices nearer. So once there are two, any others need only this fraction of
 the widest separation, within these limits."""
@@ -60,19 +62,28 @@ def cluster(embeddings: np.ndarray, windows: np.ndarray, speakers: int | None = 
     if speakers == 1 or len(windows) < 2:
         return np.zeros(len(windows), int)
     described = _describe(embeddings, windows)
-    labels = _first_clusters(described, speakers or 1)
-    while labels.max() >= (speakers or 1):
-        separations = _separations(described, labels)
-        if speakers is None and _are_all_different(separations):
-            break
+    mergers = _mergers(described, _first_clusters(described, speakers or 1), speakers or 1)
+    if speakers:
+        return next(labels for labels, _ in mergers if labels.max() < speakers)
+    voices, has_second_voice = None, False
+    for labels, separations in mergers:
+        nearest, widest = separations.min(), separations.max(where=separations < np.inf, initial=0)
+        if voices is None and nearest > np.clip(FRACTION_OF_WIDEST * widest, LEAST_APART, MOST_APART):
+            voices = labels
+        has_second_voice |= widest > SECOND_VOICE and nearest > SECOND_VOICE_NEAREST
+        if has_second_voice and voices is not None:
+            return voices
+    return np.zeros(len(windows), int)
+
+
+def _mergers(windows: _Windows, labels: np.ndarray, fewest: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The labels with their separations, and then the same after each merger of the nearest two clusters."""
+    while True:
+        yield labels, (separations := _separations(windows, labels))
+        if labels.max() < fewest:
+            return
         kept, merged = np.unravel_index(separations.argmin(), separations.shape)
-        labels = _reassign(described, _renumbered(np.where(labels == merged, kept, labels)), speakers or 1)
-    return labels
-
-
-def _are_all_different(separations: np.ndarray) -> bool:
-    widest = separations[separations < np.inf].max()
-    return widest > SECOND_VOICE and separations.min() > np.clip(FRACTION_OF_WIDEST * widest, LEAST_APART, MOST_APART)
+        labels = _reassign(windows, _renumbered(np.where(labels == merged, kept, labels)), fewest)
 
 
 def _describe(embeddings: np.ndarray, windows: np.ndarray) -> _Windows:
