@@ -10,8 +10,7 @@ A reference turn is a whole utterance, with the silence at its ends. The DER has
 """
 
 import argparse
-import resource
-import subprocess
+import os
 import sys
 import tempfile
 from collections import Counter, defaultdict
@@ -164,10 +163,13 @@ def hour(arguments):
         with soundfile.SoundFile(f"{folder}/hour.wav", "w", RATE, 1) as file:
             for part in parts:
                 file.write(part)
-        command = ["diarise", str(arguments.model), f"{folder}/hour.wav", "--out", f"{folder}/hour.rttm"]
-        subprocess.run([sys.executable, "-m", "descant", *command], check=True)
+        words = ["diarise", str(arguments.model), f"{folder}/hour.wav", "--out", f"{folder}/hour.rttm"]
+        child = os.posix_spawn(sys.executable, [sys.executable, "-m", "descant", *words], os.environ)
+        # The usage of all children would include those of a shell that this process has replaced.
+        _, status, used = os.wait4(child, 0)
+        if status:
+            sys.exit("descant diarise failed")
         errors = count_errors(turns, read_rttm(f"{folder}/hour.rttm")["hour"])
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
     print(
         f"{turns[-1].end / 60:.1f} minutes: {used.ru_utime + used.ru_stime:.0f} CPU s, "
         f"{used.ru_maxrss / 2**20:.2f} GiB at most, DER {errors.der:.1f}%"

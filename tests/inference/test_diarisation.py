@@ -67,6 +67,14 @@ def test_voices_that_share_a_loud_noise_stay_apart_though_one_pair_is_near():
     assert same_partition(clustering.cluster(embeddings, windows), true)
 
 
+@pytest.mark.parametrize("seed", [7, 287])
+def test_a_given_number_is_kept_where_embeddings_repeat_exactly(seed):
+    rng = np.random.default_rng(seed)
+    rows, asked = int(rng.integers(12, 30)), int(rng.integers(4, 12))
+    windows = cut_windows(2 * np.arange(rows)[:, None] + [0, 1.5])
+    assert len(set(clustering.cluster(rng.normal(size=(3, 8))[rng.integers(3, size=rows)], windows, asked))) == asked
+
+
 def test_identical_embeddings_are_one_speaker():
     windows = cut_windows(np.array([[0, 30.0]]))
     assert not clustering.cluster(np.ones((len(windows), 8)), windows).any()

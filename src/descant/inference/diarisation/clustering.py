@@ -116,7 +116,8 @@ def _first_clusters(windows: _Windows, fewest: int) -> np.ndarray:
     centres = np.stack([windows.vectors[rows[found == label]].mean(0) for label in range(count)])
     labels = _squared_distances(windows.vectors, centres).argmin(1)
     labels[rows] = found
-    return _reassign(windows, _with_outliers_apart(windows, labels), fewest)
+    apart = _with_outliers_apart(windows, labels)
+    return _reassign(windows, apart if apart.max() + 1 >= fewest else labels, fewest)
 
 
 def _with_outliers_apart(windows: _Windows, labels: np.ndarray) -> np.ndarray:
