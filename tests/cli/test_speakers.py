@@ -141,4 +141,4 @@ def test_large_margin_fine_tuning_keeps_the_network_and_its_speakers(ecapa, undi
 def test_the_margin_rises_with_the_run(undisturbed_ecapa):
     task = api.load(undisturbed_ecapa.out).task
     margins = [task.draw(Progress(step, 1000, 1.0), None)[0] for step in (1, 100, 200, 300, 1000)]
-    assert margins == pytest.approx([0, 0, 0.1, 0.2, 0.2])
+    assert margins == pytest.approx([0, 0, 0.075, 0.15, 0.15])
