@@ -18,7 +18,7 @@ OPENING = """\
 <!-- Written by scripts/document_python.py. Edit the docstrings, and run that script. -->
 
 Every name here is reached as `descant.NAME`. [Using descant from Python](python.md) has examples, and explains the
-types `Audio` and `Data`.
+types `Audio` and `Data`. `AnyPath` is a `str` or an `os.PathLike`.
 """
 FIRST = ["train", "load", "TrainedModel", "TrainedRun", "Event", "Transcript", "Word", "Session"]
 WIDTH = 100

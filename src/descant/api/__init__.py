@@ -218,8 +218,8 @@ def load(
     device: "str | torch.device | None" = None,
     trust_task: bool = False,
     hot_words: "HotWordList | None" = None,
-    lm: str | os.PathLike[str] | None = None,
-    lodr: str | os.PathLike[str] | None = None,
+    lm: AnyPath | None = None,
+    lodr: AnyPath | None = None,
 ) -> "TrainedModel":
     """Open a model folder, a checkpoint, a run, or a Hugging Face name or folder that `import_checkpoint` takes.
 

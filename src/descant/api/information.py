@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from descant import recipes
-from descant.arguments import checked, user_path
+from descant.arguments import AnyPath, checked, user_path
 from descant.errors import DescantError
 from descant.files import read_yaml
 from descant.interop.importers import hub
@@ -39,7 +39,7 @@ def presets() -> list[dict[str, str]]:
 
 
 @checked
-def info(name: str | os.PathLike[str]) -> dict[str, Any]:
+def info(name: AnyPath) -> dict[str, Any]:
     """Describe a model, a run, a preset, a YAML recipe or an ARPA file: its kind, size, figures and `settings`.
 
     It never imports a user's task or encoder.
